@@ -1,0 +1,126 @@
+"""A charged call as each wire format words it."""
+
+import json
+from typing import Any, NamedTuple
+
+from proxy.demo.provider.rules import Json, turns
+
+WORD = "word "
+
+
+class Reply(NamedTuple):
+    """One reply in both its forms: a JSON body, and the events of a stream."""
+
+    whole: Json
+    events: list[Json | str]
+
+    def without_usage(self) -> "Reply":
+        return Reply(_drop_usage(self.whole), [_drop_usage(event) for event in self.events])
+
+
+def render(call: Json, tokens: int, tool: str | None) -> Reply:
+    step = max(1, tokens // 50)  # a long reply takes no more events than a short one
+    text = [WORD * min(step, tokens - start) for start in range(0, tokens, step)]
+    wires = {"chat": chat, "responses": responses, "messages": messages, "embeddings": embeddings}
+    return wires[call["wire"]](call, text, tool)
+
+
+def chat(call: Json, text: list[str], tool: str | None) -> Reply:
+    body = call["request"]
+    usage = {
+        "prompt_tokens": call["input"],
+        "completion_tokens": call["output"],
+        "total_tokens": call["input"] + call["output"],
+        "prompt_tokens_details": {"cached_tokens": call["cache_read"]},
+    }
+    base = {"id": f"chatcmpl-{call['n']}", "created": 1, "model": call["model"]}
+    function = {"name": tool, "arguments": "{}"}
+    calls = [{"index": 0, "id": f"call_{call['n']}", "type": "function", "function": function}]
+    message = {"role": "assistant", "content": "".join(text), **({"tool_calls": calls} if tool else {})}
+    finish = "tool_calls" if tool else "length" if call["truncated"] else "stop"
+    choices = [{"index": i, "message": message, "finish_reason": finish} for i in range(body.get("n") or 1)]
+    whole = {**base, "object": "chat.completion", "choices": choices, "usage": usage}
+
+    base["object"] = "chat.completion.chunk"
+    deltas: list[Json] = [{"role": "assistant"}, *({"content": part} for part in text)]
+    deltas += [{"tool_calls": calls}] if tool else []
+    events = [{**base, "choices": [{"index": 0, "delta": d, "finish_reason": None}]} for d in deltas]
+    events.append({**base, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
+    if (body.get("stream_options") or {}).get("include_usage"):
+        events.append({**base, "choices": [], "usage": usage})
+    return Reply(whole, [*events, "[DONE]"])
+
+
+def responses(call: Json, text: list[str], tool: str | None) -> Reply:
+    usage = {
+        "input_tokens": call["input"],
+        "input_tokens_details": {"cached_tokens": call["cache_read"]},
+        "output_tokens": call["output"],
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": call["input"] + call["output"],
+    }
+    part = {"type": "output_text", "text": "".join(text), "annotations": []}
+    item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [part]}
+    use = {"type": "function_call", "id": "fc_1", "call_id": f"call_{call['n']}", "name": tool, "arguments": "{}"}
+    status = "incomplete" if call["truncated"] else "completed"
+    base = {"id": f"resp_{call['n']}", "object": "response", "created_at": 1, "model": call["model"]}
+    base |= {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+    whole = {**base, "status": status, "output": [item, use] if tool else [item], "usage": usage}
+
+    at = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
+    events: list[Json] = [
+        {"type": "response.created", "response": {**base, "status": "in_progress", "output": [], "usage": None}},
+        {"type": "response.output_item.added", "output_index": 0, "item": {**item, "content": []}},
+        {"type": "response.content_part.added", **at, "part": {**part, "text": ""}},
+        *({"type": "response.output_text.delta", **at, "delta": piece, "logprobs": []} for piece in text),
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+    ]
+    if tool:
+        events += [{"type": f"response.output_item.{s}", "output_index": 1, "item": use} for s in ("added", "done")]
+    events.append({"type": f"response.{status}", "response": whole})
+    return Reply(whole, [{**event, "sequence_number": i} for i, event in enumerate(events)])
+
+
+def messages(call: Json, text: list[str], tool: str | None) -> Reply:
+    usage = {
+        "input_tokens": call["input"] - call["cache_read"] - call["cache_write"],
+        "cache_read_input_tokens": call["cache_read"],
+        "cache_creation_input_tokens": call["cache_write"],
+        "output_tokens": call["output"],
+    }
+    use: Json = {"type": "tool_use", "id": f"toolu_{call['n']}", "name": tool, "input": {}}
+    stop = "tool_use" if tool else "max_tokens" if call["truncated"] else "end_turn"
+    base = {"id": f"msg_{call['n']}", "type": "message", "role": "assistant", "model": call["model"]}
+    content = [{"type": "text", "text": "".join(text)}, *([use] if tool else [])]
+    whole = {**base, "content": content, "stop_reason": stop, "usage": usage}
+
+    events: list[Json] = [
+        {"type": "message_start", "message": {**base, "content": [], "usage": {**usage, "output_tokens": 1}}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        *({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": t}} for t in text),
+        {"type": "content_block_stop", "index": 0},
+    ]
+    if tool:
+        events.append({"type": "content_block_start", "index": 1, "content_block": use})
+        events.append({"type": "content_block_stop", "index": 1})
+    events.append({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage})
+    return Reply(whole, [*events, {"type": "message_stop"}])
+
+
+def embeddings(call: Json, text: list[str], tool: str | None) -> Reply:
+    data = [{"object": "embedding", "index": i, "embedding": [0.5, 0.5]} for i in range(len(turns(call["request"])))]
+    usage = {"prompt_tokens": call["input"], "total_tokens": call["input"]}
+    return Reply({"object": "list", "model": call["model"], "data": data, "usage": usage}, [])
+
+
+def sse(event: Json | str) -> bytes:
+    if isinstance(event, str):
+        return f"data: {event}\n\n".encode()
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def _drop_usage(node: Any) -> Any:
+    if not isinstance(node, dict):
+        return node
+    return {key: _drop_usage(value) for key, value in node.items() if key != "usage"}

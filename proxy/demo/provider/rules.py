@@ -1,0 +1,107 @@
+"""How the provider reads a request, and what it rejects."""
+
+from collections.abc import Container
+from typing import Any
+
+Json = dict[str, Any]
+
+LIMIT_KEYS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+WIRE_LIMIT_KEYS = {
+    "chat": {"max_completion_tokens", "max_tokens"},
+    "responses": {"max_output_tokens"},
+    "messages": {"max_tokens"},
+    "embeddings": set(),
+}
+NOT_PROMPT_TEXT = {"role", "type", "id", "call_id", "tool_call_id", "tool_use_id", "cache_control"}
+
+
+class RejectedError(Exception):
+    """A real provider would answer 400."""
+
+
+def words(node: object) -> int:
+    if isinstance(node, str):
+        return len(node.split())
+    if isinstance(node, dict):
+        return sum(words(value) for key, value in node.items() if key not in NOT_PROMPT_TEXT)
+    return sum(map(words, node)) if isinstance(node, list) else 0
+
+
+def turns(body: Json) -> list[Any]:
+    history = body.get("messages", body.get("input"))
+    return history if isinstance(history, list) else [history]
+
+
+def blocks(body: Json) -> list[Any]:
+    """The prompt, in the order in which providers cache it."""
+    parts = [body.get("tools"), body.get("system") or body.get("instructions"), *turns(body)]
+    return [part for part in parts if part]
+
+
+def output_limit(body: Json) -> int | None:
+    return next((body[key] for key in LIMIT_KEYS if body.get(key) is not None), None)
+
+
+def check(wire: str, body: Json, models: Container[str]) -> None:
+    check_model(body, models)
+    _check_output_limit(wire, body)
+    if "include_usage" in (body.get("stream_options") or {}) and not (wire == "chat" and body.get("stream")):
+        raise RejectedError("include_usage is for streamed chat only")
+    _check_tools(body)
+    _check_tool_results(body)
+
+
+def check_model(body: Json, models: Container[str]) -> None:
+    if body.get("model") not in models:
+        raise RejectedError("no such model")
+
+
+def _check_output_limit(wire: str, body: Json) -> None:
+    foreign = any(key in body and key not in WIRE_LIMIT_KEYS[wire] for key in LIMIT_KEYS)
+    if foreign or sum(body.get(key) is not None for key in LIMIT_KEYS) > 1:
+        raise RejectedError("wrong or repeated output limit for this route")
+    limit = output_limit(body)
+    if limit is None and wire == "messages":
+        raise RejectedError("max_tokens is required")
+    if limit is not None and limit < (16 if wire == "responses" else 1):
+        raise RejectedError("output limit is below the minimum")
+    thinking = (body.get("thinking") or {}).get("budget_tokens")
+    if thinking is not None and not 1024 <= thinking < (limit or 0):
+        raise RejectedError("budget_tokens must be at least 1024 and below max_tokens")
+
+
+def _tool_names(tools: list[Json]) -> set[str]:
+    names = (tool.get("name") or tool.get("function", {}).get("name") for tool in tools)
+    return {name for name in names if name is not None}
+
+
+def _check_tools(body: Json) -> None:
+    if body.get("tools") == []:
+        raise RejectedError("tools may not be empty")
+    extra = [turn for turn in turns(body) if isinstance(turn, dict) and turn.get("type") == "additional_tools"]
+    offered = [tool for holder in (body, *extra) for tool in holder.get("tools") or []]
+    offered += [tool for namespace in offered for tool in namespace.get("tools") or []]
+    choice = body.get("tool_choice")
+    if not offered and (choice is not None or "parallel_tool_calls" in body):
+        raise RejectedError("tool_choice and parallel_tool_calls need tools")
+    if isinstance(choice, dict):
+        chosen = choice.get("allowed_tools", choice).get("tools", [choice])
+        if _tool_names(chosen) - _tool_names(offered):
+            raise RejectedError("tool_choice names a tool that is not offered")
+
+
+def _check_tool_results(body: Json) -> None:
+    asked: set[str] = set()
+    answered: set[str] = set()
+    for turn in turns(body):
+        if not isinstance(turn, dict):
+            continue
+        content = turn.get("content")
+        for part in [turn, *(content if isinstance(content, list) else [])]:
+            asked |= {call["id"] for call in part.get("tool_calls") or []}
+            if part.get("type") in ("tool_use", "function_call", "custom_tool_call"):
+                asked.add(part.get("call_id") or part["id"])
+            elif answer := part.get("tool_call_id") or part.get("tool_use_id") or part.get("call_id"):
+                answered.add(answer)
+    if asked != answered and not body.get("previous_response_id"):
+        raise RejectedError("each tool call needs its result, and each result its call")
