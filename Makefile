@@ -34,7 +34,7 @@ lint: $(DEV) ## Check style, types and the imports between folders
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: $(DEV) ## Mend what ruff can
 	$(BIN)/ruff check --fix-only .
