@@ -1,0 +1,113 @@
+"""What the ledger knows when a call is judged."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Scope = Literal["global", "team", "task", "agent"]
+
+
+class Account(NamedTuple):
+    team: str = ""
+    task: str = ""
+    agent: str = ""
+
+    @property
+    def scope(self) -> Scope:
+        return "agent" if self.agent else "task" if self.task else "team" if self.team else "global"
+
+    @property
+    def id(self) -> str:
+        return self.agent or self.task or self.team or "global"
+
+
+class Period(NamedTuple):
+    starts_at_ms: int
+    ends_at_ms: int
+
+
+EVERYONE = Account()
+FOREVER = Period(0, 2**62)
+
+
+@dataclass(slots=True)
+class Balance:
+    account: Account
+    period: Period = FOREVER
+    spent_nanos: int = 0
+    held_nanos: int = 0
+    calls: int = 0
+    held_calls: int = 0
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    held_tokens: int = 0
+    # What shadow mode would have saved, so that it judges as if it had been enforcing.
+    saved_nanos: int = 0
+    saved_tokens: int = 0
+    saved_calls: int = 0
+    announced: str = ""  # the last state sent to the webhook, and the limit then
+    active_at_ms: int = 0
+
+    @property
+    def spent_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(slots=True)
+class Conversation:
+    """What the last call of one conversation leaves for the next."""
+
+    model: str = ""
+    warm_tokens: int = 0
+    warm_until_ms: int = 0
+    writes_cache: bool = False
+    output_tokens: int = 0
+    prefix_was_edited: bool = False
+    # The breaker's bookmarks: how many tool calls there had been, and the id of the last.
+    steps: int = 0
+    last_step: str = ""
+    forgiven_steps: int = 0
+    last_forgiven_step: str = ""
+
+
+@dataclass(slots=True)
+class Memory:
+    """What policy remembers of a task. Each table keeps only its newest entries."""
+
+    conversations: dict[str, Conversation] = field(default_factory=dict)
+    failed_steps: dict[str, int] = field(default_factory=dict)
+    rejections: dict[str, int] = field(default_factory=dict)  # request hash: 400s running
+
+
+@dataclass(slots=True)
+class Task:
+    team: str
+    id: str
+    parent: str | None = None
+    created_at_ms: int = 0
+    base_nanos: int | None = None  # else the task quota
+    cap_nanos: int | None = None  # its lowest X-Task-Budget-Usd
+    approved_nanos: int = 0
+    stopped: bool = False
+    key_hash: str | None = None
+    type: str = ""
+    model: str = ""
+    quote_id: str | None = None  # of the confirmed quote
+    finished_at_ms: int | None = None
+    success: bool | None = None
+    hit_limit: bool = False
+    awaits: str | None = None  # why a person is wanted: "approval" or "loop"
+    awaits_mark: str = ""  # tells one such occasion from the next
+    awaits_until_ms: int = 0
+    memory: Memory = field(default_factory=Memory)
+
+
+@dataclass(slots=True)
+class Standing:
+    at_ms: int
+    lineage: list[Task]  # empty for an untagged call
+    balances: list[Balance]
+    queued: Container[Account | str] = ()  # the accounts and pools on which other calls wait
+    pooled_tokens: Mapping[str, int] = field(default_factory=dict)  # this process's, in flight, by upstream

@@ -1,0 +1,1 @@
+"""Token bounds and counts, prices, and usage turned into money."""

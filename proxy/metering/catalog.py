@@ -1,0 +1,121 @@
+"""Models as the quota file and the published prices together describe them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import lru_cache, partial
+
+from proxy.metering import published
+from proxy.metering.tariff import Rates, Tariff
+from proxy.settings.providers import ModelEntry, ModelPrices, Prices, Upstream
+from proxy.settings.quotas import QUARTER_HOUR_MS
+from proxy.settings.schema import Settings
+from proxy.settings.section import SettingError
+from proxy.settings.values import first_match
+
+_DATE = re.compile(r"[-@](20\d{6}|20\d\d-\d\d-\d\d)$")
+# Where a dearer tier has no published price, it is taken to cost this many times the standard one.
+_UNPUBLISHED_TIERS = {"priority": Decimal(2), "fast": Decimal(2), "ultrafast": Decimal(6)}
+_US_ONLY = Decimal("1.1")
+
+PriceList = Callable[[str | None], Tariff | None]  # by service tier
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    name: str
+    entry: ModelEntry
+    context_tokens: int | None
+    tariff: Callable[[str | None, bool], Tariff | None]  # by service tier, and whether US-only; None if unpriced
+
+
+class Catalog:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._lookup = lru_cache(1024)(self._build)
+
+    def model(self, name: str, upstream: str, at_ms: int) -> Model:
+        # Some published prices change with the date or the hour.
+        return self._lookup(name, upstream, at_ms // QUARTER_HOUR_MS)
+
+    def entry(self, name: str) -> ModelEntry:
+        """A dated name, such as acme-20270105, shares the entry of its undated one unless it has a price itself."""
+        own, shared = (first_match(self.settings.models, each) for each in (name, undated(name)))
+        if shared and (own is None or (shared.price and not own.price)):
+            return shared
+        return own or ModelEntry()
+
+    def chain(self, name: str) -> list[str]:
+        """The models that are `cheaper` than this one, nearest first, until one repeats."""
+        names = [name]
+        while (cheaper := self.entry(names[-1]).cheaper) and cheaper not in names:
+            names.append(cheaper)
+        return names[1:]
+
+    def _build(self, name: str, upstream_name: str, quarter_hour: int) -> Model:
+        upstream = self.settings.upstreams[upstream_name]
+        at = datetime.fromtimestamp(quarter_hour * QUARTER_HOUR_MS // 1000, UTC)
+        entry = self.entry(name)
+        prices, window = self._own(name, upstream, at)
+        borrowed = entry.priced_as is not None and prices(None) is None
+        if entry.priced_as and borrowed:
+            prices, window = self._own(entry.priced_as, upstream, at)
+        return Model(name, entry, entry.context_tokens or window, lru_cache(8)(partial(_tariff, prices, borrowed)))
+
+    def _own(self, name: str, upstream: Upstream, at: datetime) -> tuple[PriceList, int | None]:
+        entry, listed = self.entry(name), published.find(name, upstream)
+        window = entry.context_tokens or (listed.context_window if listed else None)
+        if entry.price:
+            return partial(_from_file, entry.price), window
+        return lambda tier: published.tariff(listed, at, tier) if listed else None, window
+
+
+def undated(name: str) -> str:
+    return _DATE.sub("", name)
+
+
+def _from_file(price: ModelPrices, tier: str | None) -> Tariff:
+    chosen = price.tiers.get(tier or "", price)
+    steps = [(0, _rates(chosen))]
+    if chosen.long_context:
+        steps.append((chosen.long_context.above, _rates(chosen.long_context)))
+    return Tariff(tuple(steps), prices_output=chosen.output is not None)
+
+
+def _rates(prices: Prices) -> Rates:
+    return Rates.per_million(**{name: getattr(prices, name) for name in Prices.model_fields})
+
+
+def _tariff(prices: PriceList, borrowed: bool, tier: str | None, us_only: bool) -> Tariff | None:
+    tariff = prices(tier)
+    if tariff is None:
+        return None
+    if tier in _UNPUBLISHED_TIERS and tariff == prices(None):
+        tariff = tariff.scaled(_UNPUBLISHED_TIERS[tier], estimated=True)
+    if us_only:
+        tariff = tariff.scaled(_US_ONLY, estimated=False)
+    return replace(tariff, estimated=True) if borrowed else tariff
+
+
+def vet(settings: Settings) -> None:
+    """Every model that the file sends calls to, or borrows a price from, must have a price."""
+    catalog, now_ms = Catalog(settings), int(datetime.now(UTC).timestamp() * 1000)
+
+    def need_price(name: str | None, *path: str | int) -> None:
+        upstreams = settings.serving(name) or list(settings.upstreams) if name else []
+        if name and not any(catalog.model(name, each, now_ms).tariff(None, False) for each in upstreams):
+            raise SettingError(f"{name} has no price; give it one under models", *path)
+
+    for pattern, entry in settings.models.items():
+        need_price(entry.cheaper, "models", pattern, "cheaper")
+        need_price(entry.priced_as, "models", pattern, "priced_as")
+        chain = [entry.cheaper, *catalog.chain(entry.cheaper)] if entry.cheaper else []
+        # A pattern may name one of its own models, where the chain simply ends.
+        if chain and (catalog.entry(chain[-1]).cheaper in chain[:-1] or entry.cheaper == pattern):
+            raise SettingError(f"goes in a circle: {' > '.join([pattern, *chain])}", "models", pattern, "cheaper")
+    for index, route in enumerate(settings.routes):
+        need_price(route.model, "routes", index, "model")
+        need_price(route.escalate_to, "routes", index, "escalate_to")
+    need_price(settings.quotes.planner, "quotes", "planner")

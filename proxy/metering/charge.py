@@ -1,0 +1,83 @@
+"""From a model's prices to a call's worst case, and from a reply's usage to its cost."""
+
+from dataclasses import dataclass
+
+from proxy.facts import Facts
+from proxy.metering.catalog import Model, undated
+from proxy.metering.tariff import Tariff, to_nanos
+from proxy.usage import Reading, Usage
+
+UNSEEN_TOKENS_PER_SECOND = 200  # that a call which was cut short may have spent reasoning
+
+
+@dataclass(frozen=True, slots=True)
+class WorstCase:
+    """A call's greatest cost, as it grows with the output limit."""
+
+    input_tokens: int
+    fixed_femtos: int
+    femtos_per_token: int  # of the limit
+    tokens_per_token: int
+    input_rate: int  # of the first model
+
+    def nanos(self, output_limit: int) -> int:
+        return to_nanos(self.fixed_femtos + self.femtos_per_token * output_limit)
+
+    def tokens(self, output_limit: int) -> int:
+        return self.input_tokens + self.tokens_per_token * output_limit
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    usage: Usage  # all models together
+    nanos: int
+    estimated: bool
+
+
+def worst_case(tariffs: list[Tariff], facts: Facts, input_tokens: int) -> WorstCase:
+    """Each of the call's models may read all the input and write up to the limit."""
+    fixed = per_token = first_input_rate = 0
+    for tariff in reversed(tariffs):
+        first_input_rate, output_rate = tariff.dearest(input_tokens, facts.cache_write, facts.audio)
+        fixed += first_input_rate * input_tokens + output_rate * facts.predicted_tokens + tariff.request_femtos
+        per_token += output_rate * facts.choices
+    fixed += facts.searches * tariffs[0].web_search_femtos
+    return WorstCase(input_tokens * len(tariffs), fixed, per_token, facts.choices * len(tariffs), first_input_rate)
+
+
+def reported(reading: Reading, models: list[Model]) -> Charge:
+    """At the tier that the reply names. Work that names another of the call's models is at that one's prices."""
+    femtos, estimated = 0, False
+    for index, usage in enumerate(reading.usages):
+        named = (model for model in models[1:] if usage.model and _is_same(model.name, usage.model))
+        tariff = next(named, models[0]).tariff(reading.tier, reading.us_only)
+        assert tariff, "an unpriced model is never admitted"
+        femtos += tariff.rates(usage.input_tokens).femtos(usage)
+        estimated |= tariff.estimated
+        if index == 0:
+            femtos += reading.web_searches * tariff.web_search_femtos + tariff.request_femtos
+            femtos += reading.file_searches * tariff.file_search_femtos
+    return Charge(_total(reading.usages), to_nanos(femtos), estimated)
+
+
+def estimate(reading: Reading, models: list[Model], worst: WorstCase, counted_input: int, output_tokens: int) -> Charge:
+    """For a reply without final usage. What it did report of its input is kept."""
+    if reading.usages:
+        reading.usages[0].output_tokens = max(reading.usages[0].output_tokens, output_tokens)
+        charge = reported(reading, models)
+        return Charge(charge.usage, charge.nanos, estimated=True)
+    output_rate = worst.femtos_per_token // max(1, worst.tokens_per_token)
+    femtos = counted_input * worst.input_rate + output_tokens * output_rate
+    return Charge(Usage(counted_input, output_tokens), to_nanos(femtos), estimated=True)
+
+
+def _is_same(asked: str, answered: str) -> bool:
+    """A reply may add a date to the name."""
+    return asked in (answered, undated(answered))
+
+
+def _total(usages: list[Usage]) -> Usage:
+    if len(usages) == 1:
+        return usages[0]
+    counts = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+    return Usage(*(sum(getattr(usage, name) for usage in usages) for name in counts))

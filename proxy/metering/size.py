@@ -1,0 +1,41 @@
+"""How many input tokens a request has: bounded at once by its bytes, counted when that matters."""
+
+import math
+from dataclasses import dataclass
+
+from proxy.dialects import Dialect
+from proxy.facts import Facts
+from proxy.metering import tokens
+
+FRAMING_TOKENS = 4  # around each block
+PREAMBLE_TOKENS = 1000  # what a provider may put before the prompt, and again before its tools or a schema
+TOOL_PREAMBLE_TOKENS = 800
+HIDDEN_TOKENS = 32_000  # the allowance for each kind of input that the request does not show
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    tokens: int  # by our tokenizer if `counted`, else as high as `bound`
+    bound: int  # that no tokenizer exceeds
+    unseen: int = 0  # the allowances, which are in neither
+    counted: bool = True
+    has_schemas: bool = False
+
+    def upper(self, dialect: Dialect) -> int:
+        """The most input that a provider is taken to bill."""
+        if not self.counted:
+            return self.bound + self.unseen
+        overhead = dialect.token_overhead + TOOL_PREAMBLE_TOKENS * self.has_schemas
+        return min(self.bound, math.ceil(self.tokens * dialect.token_margin) + overhead) + self.unseen
+
+
+def bound(facts: Facts, stored_tokens: int) -> Size:
+    has_schemas = any(block.kind in ("tools", "parameters") for block in facts.blocks)
+    media = sum([block.media_tokens for block in facts.blocks])
+    most = facts.text_bytes + media + stored_tokens + PREAMBLE_TOKENS * (1 + has_schemas)
+    unseen = facts.allowance_tokens + HIDDEN_TOKENS * len(set(facts.hidden))
+    return Size(most, most, unseen, counted=False, has_schemas=has_schemas)
+
+
+def count_blocks(facts: Facts) -> list[int]:
+    return [tokens.count(block.text) + block.media_tokens + FRAMING_TOKENS for block in facts.blocks]

@@ -1,0 +1,75 @@
+"""What a model charges. A rate is in femto-dollars a token, which keeps every published price whole."""
+
+import math
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import NamedTuple
+
+from proxy.usage import Usage
+
+FEMTOS_PER_NANO = 10**6
+
+
+def to_nanos(femtos: int) -> int:
+    return -(-femtos // FEMTOS_PER_NANO)
+
+
+class Rates(NamedTuple):
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    cache_write_1h: int
+    audio_input: int
+    audio_output: int
+
+    @classmethod
+    def per_million(cls, input: Decimal, output: Decimal | None, **others: Decimal | None) -> "Rates":
+        """From dollars per million tokens. What is not given is never free: it takes the nearest dearer rate."""
+        output = output or Decimal(0)
+        usual = {"cache_read": input, "cache_write": input, "cache_write_1h": 2 * input}
+        usual |= {"audio_input": input, "audio_output": output, "input": input, "output": output}
+        given = usual | {name: price for name, price in others.items() if price is not None}
+        return cls(**{name: math.ceil(price * 10**9) for name, price in given.items()})
+
+    def femtos(self, usage: Usage) -> int:
+        return (
+            (usage.fresh_tokens - usage.audio_input_tokens) * self.input
+            + usage.audio_input_tokens * self.audio_input
+            + usage.cache_read_tokens * self.cache_read
+            + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * self.cache_write
+            + usage.cache_write_1h_tokens * self.cache_write_1h
+            + (usage.output_tokens - usage.audio_output_tokens) * self.output
+            + usage.audio_output_tokens * self.audio_output
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Tariff:
+    steps: tuple[tuple[int, Rates], ...]  # above so many input tokens, the whole call is at these rates
+    prices_output: bool
+    web_search_femtos: int = 10**13  # $10 a thousand, the going price, where none is published
+    file_search_femtos: int = 25 * 10**11
+    request_femtos: int = 0
+    estimated: bool = False
+
+    def rates(self, input_tokens: int) -> Rates:
+        for above, rates in reversed(self.steps):
+            if input_tokens > above:
+                return rates
+        return self.steps[0][1]
+
+    def dearest(self, input_tokens: int, cache_write: str, audio: bool) -> tuple[int, int]:
+        """The highest rates for input and for output that a call of up to this size can meet."""
+        input_rate = output_rate = 0
+        for above, rates in self.steps:
+            if input_tokens > above or not above:
+                writes = 0 if cache_write == "none" else rates.cache_write
+                writes = max(writes, rates.cache_write_1h if cache_write == "long" else 0)
+                input_rate = max(input_rate, rates.input, rates.cache_read, writes, rates.audio_input * audio)
+                output_rate = max(output_rate, rates.output, rates.audio_output * audio)
+        return input_rate, output_rate
+
+    def scaled(self, factor: Decimal, estimated: bool) -> "Tariff":
+        steps = tuple((above, Rates(*(math.ceil(rate * factor) for rate in rates))) for above, rates in self.steps)
+        return replace(self, steps=steps, estimated=self.estimated or estimated)

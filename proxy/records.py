@@ -1,0 +1,106 @@
+"""What the ledger keeps of calls: counts and hashes, never text. Each field is a column."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+CONTEXT_BLOCKS = ("rules", "workspace", "retrieval", "recent", "summary")
+FAILURE_LABELS = ("parse", "permission", "timeout", "network", "rate_limit", "other")
+
+
+@dataclass(slots=True)
+class Call:
+    id: str  # sorts by time of arrival
+    at_ms: int  # when it was judged
+    team: str
+    task: str  # like agent and step, empty if the caller gave none
+    agent: str
+    step: str
+    requested_model: str
+    model: str = ""  # empty if no provider was asked
+    upstream: str = ""
+    outcome: Literal["ok", "refused", "failed"] = "refused"
+    failure: str | None = None  # a refusal's code, or a failure's label
+    status: int = 0
+    state: str = "normal"
+    actions: str = ""  # comma-separated
+    reason: str = ""  # for the actions or the refusal, in the proxy's words
+
+    input_tokens: int = 0  # cached ones included
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    hold_nanos: int = 0
+    cost_nanos: int = 0
+    estimated: bool = False
+    lapsed: bool = False  # charged in full because its process fell silent
+    latency_ms: int = 0
+
+    # Enough of the request to judge it again.
+    asked_output_tokens: int | None = None
+    choices: int = 1
+    tier: str | None = None
+    shadow: str | None = None  # JSON: what enforcing would have done
+
+    retry_reason: str | None = None
+    request_hash: str = ""
+    conversation: str = ""
+    rules_hash: str = ""  # names a RuleSet
+    stored_id: str | None = None
+    rules_tokens: int = 0
+    workspace_tokens: int = 0
+    retrieval_tokens: int = 0
+    recent_tokens: int = 0
+    summary_tokens: int = 0
+
+    @property
+    def is_charged(self) -> bool:
+        """Whether it counts against a quota of calls."""
+        return self.input_tokens + self.output_tokens > 0
+
+
+@dataclass(slots=True)
+class Hold:
+    id: str  # the call's
+    at_ms: int
+    team: str
+    task: str
+    agent: str
+    step: str
+    requested_model: str
+    model: str
+    upstream: str
+    nanos: int
+    input_tokens: int
+    output_tokens: int
+    lease: str = ""
+
+
+@dataclass(slots=True)
+class ToolCall:
+    team: str
+    task: str
+    id: str  # the provider's, or the reporter's
+    call_id: str  # the model call that asked for it; empty if it was reported
+    at_ms: int
+    agent: str
+    step: str
+    tool: str
+    cost_nanos: int = 0
+    latency_ms: int | None = None  # until its result comes back
+    failure: str | None = None
+
+
+@dataclass(slots=True)
+class ToolResult:
+    id: str
+    at_ms: int
+    failure: str | None
+
+
+@dataclass(slots=True)
+class RuleSet:
+    """The outline of a system prompt and its tools: enough to see which line changed, not what it said."""
+
+    hash: str
+    at_ms: int
+    outline: str  # JSON: [[block's name, [[line's hash, its length], ...]], ...]

@@ -1,0 +1,56 @@
+"""The proxy's own errors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+STATUSES = {
+    "context_length_exceeded": 400,
+    "invalid_request": 400,
+    "task_required": 400,
+    "unknown_model": 400,
+    "unmetered_request": 400,
+    "invalid_api_key": 401,
+    "budget_exceeded": 402,
+    "confirmation_required": 402,
+    "loop_detected": 402,
+    "task_stopped": 402,
+    "unpriced_model": 402,
+    "forbidden": 403,
+    "not_found": 404,
+    "conflict": 409,
+    "quote_expired": 410,
+    "request_too_large": 413,
+    "unsupported_encoding": 415,
+    "upgrade_unsupported": 426,
+    "budget_busy": 429,
+    "upstream_unreachable": 502,
+    "ledger_unavailable": 503,
+    "upstream_timeout": 504,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    code: str
+    message: str  # the cause, then what to do
+    details: Mapping[str, object] = field(default_factory=dict)  # further members of `error`
+
+    @property
+    def status(self) -> int:
+        return STATUSES[self.code]
+
+    @property
+    def retry_may_help(self) -> bool:
+        return self.status == 429 or self.status >= 500
+
+
+class RefusedError(Exception):
+    """A request that is malformed or not allowed, found too deep for a refusal to be returned."""
+
+    def __init__(self, code: str, message: str, **details: object) -> None:
+        super().__init__(message)
+        self.refusal = Refusal(code, message, details)
+
+
+def invalid(message: str) -> RefusedError:
+    return RefusedError("invalid_request", message)

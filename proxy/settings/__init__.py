@@ -1,0 +1,1 @@
+"""The quota file: its schema, and loading and reloading it."""

@@ -1,0 +1,32 @@
+"""What all parts of the quota file have in common."""
+
+from difflib import get_close_matches
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+
+class SettingError(ValueError):
+    """A fault at `path`, which leads from the section that raised it."""
+
+    def __init__(self, cause: str, *path: str | int) -> None:
+        super().__init__(cause)
+        self.path = path
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+    null_switches_off: ClassVar[tuple[str, ...]] = ()  # for other keys, null is the same as absent
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return {} if given is None else given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given:
+            if key not in known:
+                close = get_close_matches(str(key), known, n=1)
+                hint = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"
+                raise SettingError(f"unknown key; {hint}", key)
+        return {key: value for key, value in given.items() if value is not None or key in cls.null_switches_off}

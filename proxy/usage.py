@@ -1,0 +1,52 @@
+"""What a reply says, whichever wire it came on."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Usage:
+    """One model's work. The cache and audio counts are parts of the input and the output."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0  # of those written
+    audio_input_tokens: int = 0
+    audio_output_tokens: int = 0
+    model: str | None = None  # where the reply names one
+
+    def __post_init__(self) -> None:
+        # Providers report parts that exceed their whole, and each token must land in one bucket.
+        self.cache_read_tokens = min(self.cache_read_tokens, self.input_tokens)
+        self.cache_write_tokens = min(self.cache_write_tokens, self.input_tokens - self.cache_read_tokens)
+        self.cache_write_1h_tokens = min(self.cache_write_1h_tokens, self.cache_write_tokens)
+        self.audio_input_tokens = min(self.audio_input_tokens, self.fresh_tokens)
+        self.audio_output_tokens = min(self.audio_output_tokens, self.output_tokens)
+
+    @property
+    def fresh_tokens(self) -> int:
+        return self.input_tokens - self.cache_read_tokens - self.cache_write_tokens
+
+
+@dataclass(slots=True)
+class ToolUse:
+    id: str
+    name: str
+
+
+@dataclass(slots=True)
+class Reading:
+    """Filled in as the reply arrives."""
+
+    usages: list[Usage] = field(default_factory=list)  # the answer's own first, then advisors and the like
+    usage_is_final: bool = False
+    raw_usage: dict[str, object] = field(default_factory=dict)  # so far, where it comes in instalments
+    tier: str | None = None
+    us_only: bool = False
+    web_searches: int = 0
+    file_searches: int = 0
+    stored_id: str | None = None  # by which a later request can continue this one
+    tool_uses: dict[object, ToolUse] = field(default_factory=dict)  # by their place in the reply
+    finished: bool = False  # the stream's last event was seen
+    failed: bool = False  # an error came after status 200

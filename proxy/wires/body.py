@@ -1,0 +1,98 @@
+"""A request's JSON, kept so that what is not edited goes out as it came in.
+
+The standard library's parser is the only fast one that takes half an emoji, which real agents send.
+"""
+
+import json
+import re
+from typing import Any, NoReturn
+
+from proxy.refusal import invalid
+
+MAX_DEPTH = 128
+
+Json = dict[str, Any]
+
+_SPACE = r"[ \t\r\n]*"
+_CLOSING = rf"(\}}){_SPACE}\Z"
+_OPENING = re.compile(rf"\ufeff?{_SPACE}\{{{_SPACE}(?:{_CLOSING})?")
+_COLON = re.compile(rf"{_SPACE}:{_SPACE}")
+_AFTER_VALUE = re.compile(rf'{_SPACE}(?:,{_SPACE}(?=")|{_CLOSING})')
+_TOO_DEEP = f"The body is nested more than {MAX_DEPTH} deep."
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+_decode_at = json.JSONDecoder(parse_constant=_no_constant).raw_decode
+to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Body:
+    """`fields` is never changed. To edit, copy it, replace whole values, and `render` the copy."""
+
+    __slots__ = ("_spans", "_text", "fields", "raw")
+
+    def __init__(self, raw: bytes) -> None:
+        self.raw = raw
+        self.fields: Json = {}
+        self._spans: dict[str, tuple[int, int, int]] = {}  # where each key starts, and its value starts and ends
+        try:
+            self._text = raw.decode()
+            self._scan()
+        except ValueError as error:
+            raise invalid(f"The body is not a valid JSON object: {error}.") from None
+        except RecursionError:
+            raise invalid(_TOO_DEEP) from None
+        _check_depth(self.fields)
+
+    def source(self, key: str) -> str:
+        _, start, end = self._spans[key]
+        return self._text[start:end]
+
+    def render(self, fields: Json) -> bytes:
+        kept = {key for key, value in fields.items() if key in self.fields and value is self.fields[key]}
+        if len(kept) == len(fields) == len(self.fields):
+            return self.raw
+        members = (
+            self._text[self._spans[key][0] : self._spans[key][2]] if key in kept else f"{to_json(key)}:{to_json(value)}"
+            for key, value in fields.items()
+        )
+        return f"{{{','.join(members)}}}".encode()
+
+    def _scan(self) -> None:
+        text = self._text
+        mark = _expect(_OPENING, text, 0, "'{'")
+        while not mark.lastindex:
+            key_start = mark.end()
+            key, key_end = _decode_at(text, key_start)
+            if not isinstance(key, str):
+                raise json.JSONDecodeError("Expecting a key", text, key_start)
+            if key in self.fields:
+                # The provider might heed the other one, and so a limit that was never judged.
+                raise json.JSONDecodeError("Repeated key", text, key_start)
+            start = _expect(_COLON, text, key_end, "':'").end()
+            self.fields[key], end = _decode_at(text, start)
+            self._spans[key] = key_start, start, end
+            mark = _expect(_AFTER_VALUE, text, end, "another key or the end")
+
+
+def _expect(pattern: re.Pattern[str], text: str, at: int, what: str) -> re.Match[str]:
+    if match := pattern.match(text, at):
+        return match
+    raise json.JSONDecodeError(f"Expecting {what}", text, at)
+
+
+def _check_depth(fields: Json) -> None:
+    level: list[Any] = [fields]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if type(node) is dict else node)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise invalid(_TOO_DEEP)
