@@ -1,0 +1,18 @@
+"""What people are told about."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    kind: Literal["state", "loop", "approval"]  # a budget's state rose; the breaker tripped; a call is parked
+    team: str
+    task: str  # empty where the budget is a team's or everyone's
+    scope: str = "task"  # of the budget, like `id`
+    id: str = ""
+    state: str = ""
+    limit_nanos: int | None = None
+    spent_nanos: int = 0
+    needed_nanos: int = 0  # by the parked call
+    cause: str = ""  # of a loop

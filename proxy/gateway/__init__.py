@@ -1,0 +1,1 @@
+"""A call's life, from its key to its settlement."""
