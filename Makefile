@@ -5,6 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 MODEL := .cache/smollm2.gguf
+LITELLM := .cache/litellm/bin/litellm
 
 # Depend on one of these to have the product, or the product and the development tools, in $(BIN).
 RUNTIME := $(VENV)/.runtime-installed
@@ -12,7 +13,7 @@ DEV := $(VENV)/.dev-installed
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help run demo test test-slow lint format lock model tools
+.PHONY: help run demo test test-slow bench lint format lock model tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -29,6 +30,9 @@ test: $(DEV) ## Run all but the slow tests
 
 test-slow: $(DEV) ## Run the slow tests
 	$(BIN)/pytest -m slow $(ARGS)
+
+bench: $(DEV) $(LITELLM) ## Measure the proxy against a bare relay and LiteLLM; needs Linux, wrk and PostgreSQL
+	unshare -n sh -c 'ip link set lo up && exec "$$@"' - $(BIN)/python -m bench.speed $(ARGS)
 
 lint: $(DEV) ## Check style, types and the imports between folders
 	$(BIN)/ruff check .
@@ -72,6 +76,10 @@ $(MODEL):
 	.cache/model-venv/bin/python $(INSTALL) --require-hashes -r requirements/model.txt
 	.cache/model-venv/bin/python tests/support/build_model.py $@
 	rm -rf .cache/model-venv
+
+$(LITELLM):
+	$(PYTHON) -m venv --clear .cache/litellm
+	.cache/litellm/bin/python $(INSTALL) 'litellm[proxy]==1.114.2'
 
 .cache/tools/bin/llama-server:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.cache/tools" --channel conda-forge 'llama.cpp=*=cpu*' docker-compose
