@@ -79,5 +79,9 @@ def _is_same(asked: str, answered: str) -> bool:
 def _total(usages: list[Usage]) -> Usage:
     if len(usages) == 1:
         return usages[0]
-    counts = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-    return Usage(*(sum(getattr(usage, name) for usage in usages) for name in counts))
+    return Usage(
+        sum(usage.input_tokens for usage in usages),
+        sum(usage.output_tokens for usage in usages),
+        sum(usage.cache_read_tokens for usage in usages),
+        sum(usage.cache_write_tokens for usage in usages),
+    )

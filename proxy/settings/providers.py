@@ -65,7 +65,7 @@ class TierPrices(Prices):
 
 
 class ModelPrices(TierPrices):
-    tiers: dict[Name, TierPrices] = {}
+    tiers: dict[Name, TierPrices] = Field(default_factory=dict)
 
 
 class ModelEntry(Section):

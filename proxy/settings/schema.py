@@ -33,14 +33,14 @@ class Settings(Section):
     null_switches_off = ("breaker",)
 
     upstreams: Annotated[dict[Name, Upstream], Field(min_length=1)]
-    models: dict[Name, ModelEntry] = {}
+    models: dict[Name, ModelEntry] = Field(default_factory=dict)
     quotas: Quotas = Field(default_factory=Quotas)
     policy: Policy = Field(default_factory=Policy)
-    teams: dict[Name, Team] = {}
-    agents: dict[Name, Agent] = {}
-    tools: dict[Name, Tool] = {}
+    teams: dict[Name, Team] = Field(default_factory=dict)
+    agents: dict[Name, Agent] = Field(default_factory=dict)
+    tools: dict[Name, Tool] = Field(default_factory=dict)
     breaker: Breaker | None = Field(default_factory=Breaker)
-    routes: list[Route] = []
+    routes: list[Route] = Field(default_factory=list)
     quotes: Quotes = Field(default_factory=Quotes)
     webhook_url_env: Variable | None = None
     mode: Mode = "enforce"

@@ -21,7 +21,7 @@ class Embeddings(Wire):
         facts.choices, facts.stream, facts.cache_write = 0, False, "none"
         facts.unfit_models.append(_EVERY_MODEL)  # vectors from two models don't compare
         given = fields.get("input")
-        if type(given) not in (str, list):
+        if not isinstance(given, str | list):
             raise invalid("`input` must be text or a list.")
         several = type(given) is list and not all(type(item) is int for item in given)
         for index, item in enumerate(given if several else [given]):
