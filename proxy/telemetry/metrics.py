@@ -1,0 +1,148 @@
+"""What Prometheus scrapes. Counters are this process's own; gauges are read afresh for each scrape."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from proxy.money import NANOS_PER_USD, usd
+from proxy.records import CONTEXT_BLOCKS, Call, ToolCall
+from proxy.telemetry.series import Counter, Durations, Labels
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetGauge:
+    scope: str
+    id: str
+    limit_nanos: int | None
+    spent_nanos: int
+    held_nanos: int
+
+
+@dataclass(frozen=True, slots=True)
+class QuoteGauges:
+    compared: int
+    quoted_nanos: int
+    actual_nanos: int
+    high_held: int
+    within_3x: int
+
+
+@dataclass(frozen=True, slots=True)
+class Gauges:
+    config_valid: bool
+    waiting_calls: int
+    budgets: list[BudgetGauge] | None  # None while the ledger is away
+    quotes: QuoteGauges | None = None
+
+    def collect(self) -> Iterator[Metric]:
+        yield _gauge("config_valid", "0 while the quota file has an edit that was refused.", self.config_valid)
+        yield _gauge("ledger_up", "Whether the ledger answered this scrape.", self.budgets is not None)
+        yield _gauge("waiting_calls", "Calls that wait for room in a budget, or for a person.", self.waiting_calls)
+        yield from _budget_gauges(self.budgets or [])
+        if quotes := self.quotes:
+            yield _gauge("quote_compared", "Quoted tasks whose cost is known.", quotes.compared)
+            yield _gauge("quote_quoted_usd", "What those tasks were quoted.", usd(quotes.quoted_nanos))
+            yield _gauge("quote_actual_usd", "What those tasks cost.", usd(quotes.actual_nanos))
+            yield _gauge("quote_high_held", "Those that cost no more than their high_usd.", quotes.high_held)
+            yield _gauge("quote_within_3x", "Those within a factor of three of their quote.", quotes.within_3x)
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"spendgate_{name}", meaning, value)
+
+
+def _budget_gauges(budgets: list[BudgetGauge]) -> list[Metric]:
+    labels = ("scope", "id")
+    limit = GaugeMetricFamily("spendgate_budget_limit_usd", "A budget's limit, if it has one.", labels=labels)
+    spent = GaugeMetricFamily("spendgate_budget_spent_usd", "Its spend in the current period.", labels=labels)
+    held = GaugeMetricFamily("spendgate_budget_held_usd", "What calls in flight hold of it.", labels=labels)
+    # Two teams' tasks can share an id, and a series may stand only once: the dearer is kept.
+    distinct = {(budget.scope, budget.id): budget for budget in sorted(budgets, key=lambda b: b.spent_nanos)}
+    for key, budget in distinct.items():
+        if budget.limit_nanos is not None:
+            limit.add_metric(key, usd(budget.limit_nanos))
+        spent.add_metric(key, usd(budget.spent_nanos))
+        held.add_metric(key, usd(budget.held_nanos))
+    return [limit, spent, held]
+
+
+class Metrics:
+    CONTENT_TYPE = CONTENT_TYPE
+
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._labels = Labels()
+        self._calls = self._counter("calls", "Calls, refused ones too.", "team", "agent", "model", "outcome")
+        self._cost = self._counter("cost_usd", "What model calls cost.", "team", "agent", "model")
+        self._tokens = self._counter("tokens", "Tokens, by how they are priced.", "team", "agent", "model", "kind")
+        self._context = self._counter("context_tokens", "Input tokens, by block of the context.", "team", "block")
+        self._actions = self._counter("actions", "What the proxy changed in calls.", "team", "action")
+        self._refusals = self._counter("refusals", "Calls that the proxy refused.", "team", "code")
+        self._retries = self._counter("retries", "Calls that repeat an earlier one.", "team", "agent", "reason")
+        self._estimated = self._counter("estimated_usd", "The part of the cost that is an estimate.", "team")
+        self._overrun = self._counter("overrun_usd", "What calls cost beyond their holds.")
+        self._call_seconds = self._durations("call_seconds", "How long calls to providers took.", "model")
+        self._tool_calls = self._counter("tool_calls", "Tool calls.", "team", "tool")
+        self._tool_cost = self._counter("tool_cost_usd", "Tools' fees.", "team", "tool")
+        self._tool_failures = self._counter("tool_failures", "Tool calls that failed.", "team", "tool", "failure")
+        self._tool_seconds = self._durations("tool_seconds", "From a tool call to its result.", "tool")
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        per_unit = NANOS_PER_USD if name.endswith("_usd") else 1
+        counter = Counter(f"spendgate_{name}_total", meaning, labels, self._labels, per_unit)
+        self._registry.register(counter)
+        return counter
+
+    def _durations(self, name: str, meaning: str, label: str) -> Durations:
+        durations = Durations(f"spendgate_{name}", meaning, label, self._labels)
+        self._registry.register(durations)
+        return durations
+
+    def call(self, call: Call, overrun_nanos: int = 0) -> None:
+        team, agent, model = call.team, call.agent, call.model or call.requested_model
+        self._calls.add((team, agent, model, call.outcome))
+        if call.outcome == "refused":
+            self._refusals.add((team, call.failure or ""))
+        elif call.model:
+            self._call_seconds.add(model, call.latency_ms)
+        if call.is_charged or call.cost_nanos:
+            self._charge(call, team, agent, model)
+        if call.actions:
+            for action in call.actions.split(","):
+                self._actions.add((team, action))
+        if call.retry_reason:
+            self._retries.add((team, agent, call.retry_reason))
+        if overrun_nanos > 0:
+            self._overrun.add((), overrun_nanos)
+
+    def _charge(self, call: Call, team: str, agent: str, model: str) -> None:
+        self._cost.add((team, agent, model), call.cost_nanos)
+        self._estimated.add((team,), call.cost_nanos if call.estimated else 0)
+        fresh_tokens = call.input_tokens - call.cache_read_tokens - call.cache_write_tokens
+        self._tokens.add((team, agent, model, "fresh_input"), fresh_tokens)
+        self._tokens.add((team, agent, model, "cache_read"), call.cache_read_tokens)
+        self._tokens.add((team, agent, model, "cache_write"), call.cache_write_tokens)
+        self._tokens.add((team, agent, model, "output"), call.output_tokens)
+        sizes = call.rules_tokens, call.workspace_tokens, call.retrieval_tokens, call.recent_tokens, call.summary_tokens
+        for block, tokens in zip(CONTEXT_BLOCKS, sizes, strict=True):
+            if tokens:
+                self._context.add((team, block), tokens)
+
+    def tool_call(self, tool_call: ToolCall) -> None:
+        key = tool_call.team, tool_call.tool
+        self._tool_calls.add(key)
+        self._tool_cost.add(key, tool_call.cost_nanos)
+
+    def tool_result(self, tool_call: ToolCall) -> None:
+        if tool_call.latency_ms is not None:
+            self._tool_seconds.add(tool_call.tool, tool_call.latency_ms)
+        if tool_call.failure:
+            self._tool_failures.add((tool_call.team, tool_call.tool, tool_call.failure))
+
+    def render(self, gauges: Gauges) -> bytes:
+        """May run on another thread while calls are counted, as thousands of series take a while."""
+        return generate_latest(self._registry) + generate_latest(gauges)
