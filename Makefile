@@ -13,7 +13,7 @@ DEV := $(VENV)/.dev-installed
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help run demo test test-slow bench lint format lock model tools
+.PHONY: help run demo test test-slow bench lint format lock model tools clients
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -47,6 +47,12 @@ format: $(DEV) ## Mend what ruff can
 model: $(MODEL) ## Build the small model that the llama.cpp tests use
 
 tools: .cache/tools/bin/llama-server ## Install llama.cpp and docker-compose for the tests; needs micromamba
+
+# With no network but loopback, a client can't reach its maker. Unless you are root: UNSHARE="unshare -rn"
+UNSHARE ?= unshare -n
+
+clients: $(DEV) .cache/clients/.installed ## Run real agents and SDKs through the proxy; needs Linux and npm
+	$(UNSHARE) sh -c 'ip link set lo up && exec $(BIN)/pytest tests/clients/real_clients.py "$$@"' sh $(ARGS)
 
 UV ?= .cache/uv/bin/uv
 COMPILE = $(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header $(ARGS)
@@ -83,6 +89,13 @@ $(LITELLM):
 
 .cache/tools/bin/llama-server:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.cache/tools" --channel conda-forge 'llama.cpp=*=cpu*' docker-compose
+
+.cache/clients/.installed: tests/clients/requirements.txt tests/clients/package.json
+	$(PYTHON) -m venv $(@D)/venv
+	$(@D)/venv/bin/python $(INSTALL) -r tests/clients/requirements.txt
+	cp tests/clients/package.json $(@D)
+	npm install --prefix $(@D) --no-audit --no-fund
+	@touch $@
 
 .cache/uv/bin/uv:
 	$(PYTHON) -m venv .cache/uv

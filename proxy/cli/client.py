@@ -10,6 +10,8 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import typer
 
+from proxy.money import parse_nanos
+
 DEFAULT_URL = "http://127.0.0.1:8787"
 TIMEOUT_SECONDS = 300  # a quote waits for its budget, then for a model
 
@@ -24,6 +26,14 @@ Key = Annotated[
     ),
 ]
 Team = Annotated[str | None, typer.Option("--team", metavar="NAME", help="The team that the admin acts for.")]
+
+
+def amount(text: str) -> int:
+    """The `parser` of an option in dollars. It gives nanos."""
+    try:
+        return parse_nanos(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def printable(text: str) -> str:

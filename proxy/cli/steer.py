@@ -1,0 +1,48 @@
+"""The commands `key`, `approve` and `stop`."""
+
+import hashlib
+import secrets
+from typing import Annotated
+
+import typer
+
+from proxy.cli.client import DEFAULT_URL, Client, Key, Team, Url, amount, printable
+from proxy.money import dollars, parse_nanos, usd
+
+Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+
+
+def key() -> None:
+    """Make a team key, and print it with the line for the quota file."""
+    made = "sg-" + secrets.token_urlsafe(32)
+    typer.echo(
+        f"{made}\n\nGive that key to the team; it is stored nowhere. In the quota file, under the team's name:\n"
+    )
+    typer.echo(f'    keys: ["sha256:{hashlib.sha256(made.encode()).hexdigest()}"]')
+
+
+def approve(
+    task: Task,
+    nanos: Annotated[
+        int, typer.Option("--usd", parser=amount, metavar="USD", help="What to add; 0 only lifts a stop.")
+    ],
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+    team: Team = None,
+) -> None:
+    """Add to a task's limit and let it go on. Takes the admin key."""
+    reply = Client(url, key, team).request("POST", "tasks", task, "approve", body={"usd": usd(nanos)})
+    typer.echo(
+        f"Approved {dollars(nanos)} more for {printable(task)}: {_standing(reply['spent_usd'], reply['limit_usd'])}."
+    )
+
+
+def stop(task: Task, url: Url = DEFAULT_URL, key: Key = None, team: Team = None) -> None:
+    """Refuse the further calls of a task and its sub-tasks, until it is approved."""
+    reply = Client(url, key, team).request("POST", "tasks", task, "stop")
+    typer.echo(f"Stopped {printable(task)}: {_standing(reply['spent_usd'], reply['limit_usd'])}.")
+
+
+def _standing(spent_usd: float, limit_usd: float | None) -> str:
+    spent = f"{dollars(parse_nanos(spent_usd))} spent"
+    return f"{spent}, with no limit" if limit_usd is None else f"{spent} of {dollars(parse_nanos(limit_usd))}"
