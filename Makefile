@@ -13,7 +13,7 @@ DEV := $(VENV)/.dev-installed
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help run demo test test-slow bench lint format lock model tools clients
+.PHONY: help run demo test test-slow bench lint format lock model tools clients dashboards
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -43,6 +43,9 @@ lint: $(DEV) ## Check style, types and the imports between folders
 format: $(DEV) ## Mend what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+dashboards: $(DEV) ## Write grafana/dashboards/ from grafana/generate.py
+	$(BIN)/python -m grafana.generate
 
 model: $(MODEL) ## Build the small model that the llama.cpp tests use
 
