@@ -20,21 +20,24 @@ class Size:
     unseen: int = 0  # the allowances, which are in neither
     counted: bool = True
     has_schemas: bool = False
+    tool_calls: int = 0  # in the history; providers wrap each in markup of their own
 
     def upper(self, dialect: Dialect) -> int:
         """The most input that a provider is taken to bill."""
         if not self.counted:
             return self.bound + self.unseen
         overhead = dialect.token_overhead + TOOL_PREAMBLE_TOKENS * self.has_schemas
+        overhead += dialect.tool_call_tokens * self.tool_calls
         return min(self.bound, math.ceil(self.tokens * dialect.token_margin) + overhead) + self.unseen
 
 
 def bound(facts: Facts, stored_tokens: int) -> Size:
-    has_schemas = any(block.kind in ("tools", "parameters") for block in facts.blocks)
+    kinds = [block.kind for block in facts.blocks]
+    has_schemas = "tools" in kinds or "parameters" in kinds
     media = sum([block.media_tokens for block in facts.blocks])
     most = facts.text_bytes + media + stored_tokens + PREAMBLE_TOKENS * (1 + has_schemas)
     unseen = facts.allowance_tokens + HIDDEN_TOKENS * len(set(facts.hidden))
-    return Size(most, most, unseen, counted=False, has_schemas=has_schemas)
+    return Size(most, most, unseen, counted=False, has_schemas=has_schemas, tool_calls=kinds.count("call"))
 
 
 def count_blocks(facts: Facts) -> list[int]:

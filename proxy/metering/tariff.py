@@ -27,8 +27,9 @@ class Rates(NamedTuple):
     def per_million(cls, input: Decimal, output: Decimal | None, **others: Decimal | None) -> "Rates":
         """From dollars per million tokens. What is not given is never free: it takes the nearest dearer rate."""
         output = output or Decimal(0)
-        usual = {"cache_read": input, "cache_write": input, "cache_write_1h": 2 * input}
-        usual |= {"audio_input": input, "audio_output": output, "input": input, "output": output}
+        usual = dict.fromkeys(("input", "cache_read", "cache_write", "audio_input"), input)
+        usual |= {"output": output, "audio_output": output}
+        usual["cache_write_1h"] = max(2 * input, others.get("cache_write") or input)
         given = usual | {name: price for name, price in others.items() if price is not None}
         return cls(**{name: math.ceil(price * 10**9) for name, price in given.items()})
 

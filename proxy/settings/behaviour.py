@@ -60,7 +60,7 @@ class Policy(Section):
 
     @model_validator(mode="after")
     def _low_comes_first(self) -> Self:
-        low, critical = self.rules.get("low"), self.rules.get("critical")
+        low, critical = self.low, self.rules.get("critical")  # a `low` left at its default may simply be skipped
         if low and critical and low.at > critical.at:
             raise SettingError(f"low begins at {low.at:.0%}, after critical at {critical.at:.0%}", "low", "at")
         return self
@@ -98,7 +98,7 @@ class Route(Section):
     def _compiles(cls, pattern: Any) -> Any:
         try:
             return re.compile(pattern) if isinstance(pattern, str) else pattern
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"not a regular expression: {error}") from None
 
     @model_validator(mode="after")

@@ -19,6 +19,7 @@ MAX_VALUES = 200_000  # with aliases expanded
 KeyPath = tuple[str | int, ...]
 Vet = Callable[[Settings], None]  # checks that need more than the file; raises SettingError
 
+_LIMIT_KEYS = ("usd", "tokens", "calls")
 _CAUSES = {
     "missing": "this key is required",
     "dict_type": "expected keys and values",
@@ -123,6 +124,9 @@ class _Document:
                 raise SettingError(f"repeated key; it is on line {own_lines[key]} too", *path, key)
             if node.flow_style and re.fullmatch(r"[0-9.]+", key) and value_node.value == "":
                 raise SettingError("inside { } a comma ends the value: write 1_000 or 2.50", *path, key)
+            if key.endswith(_LIMIT_KEYS) and value_node.value == "":
+                # As a template leaves it when its variable is unset. That must not lift the limit.
+                raise SettingError("has no value; give a number, or null for no limit", *path, key)
             own_lines[key] = line
             entries[key] = self._convert(value_node, (*path, key), depth + 1)
         return entries

@@ -32,6 +32,8 @@ def first_match(table: Mapping[str, T], name: str) -> T | None:
 
 def _count(value: object) -> int:
     number = parse_number(value)
+    if re.fullmatch(r"[0-9]+\.000", str(value)):
+        raise ValueError(f"{value} could mean two things; write {number:.0f} or {number:.0f}_000")
     if number != number.to_integral_value() or number > 10**15:
         raise ValueError(f"expected a whole number up to 1e15, not {value}")
     return int(number)
@@ -70,7 +72,7 @@ def _base_url(url: str) -> str:
 
 def _variable(name: str) -> str:
     # The value is not echoed: it may well be the secret itself.
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or re.search(r"[A-Za-z0-9]{24}", name):
         raise ValueError("expected the name of an environment variable, such as OPENAI_API_KEY, and not its value")
     return name
 
@@ -84,10 +86,16 @@ def _key_hash(text: str) -> str:
 def _name(text: str) -> str:
     if not text or storable(text) != text:
         raise ValueError(f"expected a name of 1 to {MAX_NAME_LENGTH} characters")
+    if text[0] in "\u2018\u201c\u201e\u00ab":
+        raise ValueError("these curly quotes would be part of the name; use straight ones")
+    if text != text.strip():
+        raise ValueError("begins or ends with a space, perhaps a non-breaking one")
     return text
 
 
 def _listed(value: Any) -> Any:
+    if isinstance(value, str) and "," in value:
+        raise ValueError("put a list in brackets, as in [one, two]")
     return [value] if isinstance(value, str) else () if value is None else value
 
 

@@ -6,7 +6,7 @@ import time
 from proxy.dialects import Dialect
 from proxy.facts import Block, Edits, Facts, Kind
 from proxy.refusal import invalid
-from proxy.text import MAX_NAME_LENGTH
+from proxy.text import MAX_NAME_LENGTH, storable
 from proxy.usage import Reading, ToolUse, Usage
 from proxy.wires import openai, sse
 from proxy.wires.body import Body, Json, to_json
@@ -19,6 +19,7 @@ _LIMIT_KEYS = ("max_completion_tokens", "max_tokens")
 _KINDS: dict[str, Kind] = {"system": "system", "developer": "system", "assistant": "assistant"}
 _KINDS |= {"tool": "result", "function": "result"}
 _USUAL_KEYS = {"role", "content", "tool_calls", "function_call", "tool_call_id", "name"}
+_ENVELOPE_KEYS = {"id", "object", "created", "model", "choices", "system_fingerprint", "service_tier"}
 _SEALED_KEYS = ("reasoning_details", "extra_content", "thinking_blocks")
 _SEARCH_FIELDS = ("web_search_options", "search_parameters", "plugins", "data_sources")
 _SEARCHING_MODELS = re.compile(r"-search|compound|sonar|:online$")
@@ -28,7 +29,7 @@ _NO_FUNCTIONS = re.compile(r"gpt-6[.0-9]*-astra")
 class Chat(ConversationWire):
     path = "/chat/completions"
     prompt_keys = ("messages",)
-    needles = (b'_tokens"', b"_call", b'"error"', b"[DONE]")
+    needles = (b'_tokens"', b"_call", b'"error"', b"[DONE]", b'"choices":[]', b'"choices": []')
 
     def _read(self, fields: Json, facts: Facts) -> None:
         limits = [limit for key in _LIMIT_KEYS if (limit := whole(fields, key, 1))]
@@ -40,7 +41,7 @@ class Chat(ConversationWire):
         typed(fields, "stream_options", dict)
         facts.audio = "audio" in fields
         facts.predicted_tokens = len(to_json(fields["prediction"])) // 2 if fields.get("prediction") else 0
-        facts.other_models = [name for name in typed(fields, "models", list) or [] if type(name) is str]
+        facts.other_models = [storable(name) for name in typed(fields, "models", list) or [] if type(name) is str]
         self._read_tools(fields, facts)
 
         if typed(fields, "messages", list) is None:
@@ -113,7 +114,9 @@ class Chat(ConversationWire):
                 use = reading.tool_uses.setdefault(place, ToolUse(call_id, ""))
                 name = _called_name(call)
                 use.name = name if name == use.name else (use.name + name)[:MAX_NAME_LENGTH]  # it may come in pieces
-        return "usage" in event and not choices and not event.get("error")
+        if choices or event.get("error"):
+            return False
+        return "usage" in event or ("choices" in event and _ENVELOPE_KEYS.issuperset(event))
 
     def text_reply(self, text: str, call_id: str, model: str, usage: Usage) -> Json:
         return {
@@ -148,7 +151,7 @@ def _lacks_usage(fields: Json, dialect: Dialect) -> bool:
 
 def _calls_of(message: Json) -> list[Json]:
     legacy = object_at(message, "function_call")
-    return [{"function": legacy}] if legacy else objects_at(message, "tool_calls")
+    return objects_at(message, "tool_calls") + ([{"function": legacy}] if legacy else [])
 
 
 def _called(call: Json) -> Json:
@@ -175,7 +178,7 @@ def _shorten(message: Json, texts: dict[str, str]) -> Json:
 
 
 def _forbid(fields: Json, forbidden: frozenset[str], dialect: Dialect) -> None:
-    if fields.get("tools"):
+    if any(tool_name(tool) in forbidden for tool in objects_at(fields, "tools")):
         bar = openai.allow_only if dialect.allowed_tools else openai.remove_tools
         bar(fields, forbidden, _allowed_tools)
     if fields.get("functions"):

@@ -7,7 +7,8 @@ from proxy.wires.body import Json, to_json
 from proxy.wires.fields import object_at, text_at, without
 
 IMAGE_TOKENS = 1600
-IMAGE_ALLOWANCE_TOKENS = 5000 - IMAGE_TOKENS
+MOST_IMAGE_TOKENS = 5000
+MOST_IMAGE_TOKENS_4O_MINI = 48_200  # it bills a picture at the price of the large model, in its own cheap tokens
 # Characters of base64 that stand for one token, at the least.
 AUDIO_CHARACTERS = 100
 FILE_CHARACTERS = 40
@@ -40,7 +41,8 @@ def _text_of(part: Any, block: Block, facts: Facts) -> str:
     if kind in _IMAGES:
         _discount_inline(part, facts)
         block.media_tokens += IMAGE_TOKENS
-        facts.allowance_tokens += IMAGE_ALLOWANCE_TOKENS
+        most = MOST_IMAGE_TOKENS_4O_MINI if "gpt-4o-mini" in facts.model else MOST_IMAGE_TOKENS
+        facts.allowance_tokens += most - IMAGE_TOKENS
     elif kind in _AUDIO:
         facts.audio = True
         inline = _discount_inline(part, facts)

@@ -9,7 +9,7 @@ from proxy.usage import Reading, ToolUse, Usage
 from proxy.wires import sse
 from proxy.wires.body import Body, Json, to_json
 from proxy.wires.content import add_content
-from proxy.wires.fields import count_at, name_at, object_at, objects_at, text_at, typed, typed_objects, whole
+from proxy.wires.fields import count_at, name_at, object_at, objects_at, text_at, typed, typed_objects, whole, without
 from proxy.wires.wire import SEARCHES_EXPECTED, VENDOR_TOOL_TOKENS, ConversationWire, tool_name, trimmed
 
 _KINDS: dict[str, Kind] = {"system": "system", "assistant": "assistant"}
@@ -25,6 +25,8 @@ _ERROR_TYPES = {
     503: "api_error",
     504: "timeout_error",
 }
+_INPUT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_ESCAPED_LETTER = re.compile(rb"\\u00(?:31|5[fF]|[67])")
 _FROM_4_6 = re.compile(r"claude-[a-z]+-(4[-.][6-9]|[5-9])(?!\d)")
 _FROM_4_7 = re.compile(r"claude-[a-z]+-(4[-.][7-9]|[5-9])(?!\d)")
 _BEFORE_4_6 = re.compile(r"claude-(3|[a-z]+-4(?![-.][6-9](?!\d)))")
@@ -38,7 +40,9 @@ class Messages(ConversationWire):
 
     def read(self, body: Body) -> Facts:
         facts = super().read(body)
-        if b'"cache_control"' not in body.raw:
+        if _ESCAPED_LETTER.search(body.raw):  # it could spell either of the words below
+            facts.cache_write = "long"
+        elif b'"cache_control"' not in body.raw:
             facts.cache_write = "none"
         elif b'"1h"' in body.raw:
             facts.cache_write = "long"
@@ -186,6 +190,8 @@ class Messages(ConversationWire):
 
 def _read_usage(news: Json, reading: Reading) -> bool:
     """Returns whether there was any. Later counts replace earlier ones, except where they are null."""
+    if not any(count_at(news, key) for key in _INPUT_KEYS):  # some servers write 0 for "as before"
+        news = without(news, *_INPUT_KEYS)
     usage = reading.raw_usage = reading.raw_usage | {key: value for key, value in news.items() if value is not None}
     own = _usage(usage)
     if not news or not own.input_tokens + own.output_tokens:

@@ -19,11 +19,17 @@ def read_usage(reply: Json, reading: Reading, input_name: str, output_name: str)
     details = object_at(usage, f"{input_name}_tokens_details")
     aliases = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
     cached = count_at(details, "cached_tokens") or max(count_at(usage, alias) for alias in aliases)
+    written = count_at(details, "cache_write_tokens") or count_at(usage, "cache_creation_input_tokens")
     audio = count_at(details, "audio_tokens")
+    output_details = object_at(usage, f"{output_name}_tokens_details")
+    reasoning = count_at(output_details, "reasoning_tokens")
 
     # The total may hold tokens that neither count does: cached input, audio input, or else unseen reasoning.
     unlisted = max(0, count_at(usage, "total_tokens") - input_tokens - output_tokens)
-    if unlisted in (cached, audio) or usage.get("prompt_audio_seconds"):
+    if unlisted in (reasoning, reasoning + cached):
+        output_tokens += reasoning
+        input_tokens += unlisted - reasoning
+    elif unlisted in (cached, audio) or usage.get("prompt_audio_seconds"):
         input_tokens += unlisted
     else:
         output_tokens += unlisted
@@ -32,10 +38,10 @@ def read_usage(reply: Json, reading: Reading, input_name: str, output_name: str)
             input_tokens,
             output_tokens,
             cache_read_tokens=cached,
-            cache_write_tokens=count_at(details, "cache_write_tokens"),
+            cache_write_tokens=written,
             cache_write_1h_tokens=count_at(object_at(details, "cache_write_tokens_details"), "ttl_12h_tokens"),
             audio_input_tokens=audio,
-            audio_output_tokens=count_at(object_at(usage, f"{output_name}_tokens_details"), "audio_tokens"),
+            audio_output_tokens=count_at(output_details, "audio_tokens"),
             model=text_at(reply, "model"),
         )
     ]

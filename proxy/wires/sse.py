@@ -34,13 +34,13 @@ class Framer:
 
 def spans_with(events: bytes, needles: Iterable[bytes]) -> list[tuple[int, int]]:
     """Where the events that hold any of the needles start and end, in order. The others are never looked at."""
-    spans = set()
+    starts: dict[int, int] = {}  # by end, so that an event with several needles counts once
     for needle in needles:
         end = 0
         while (found := events.find(needle, end)) >= 0:
             start, end = _last_end(events, end, found) or end, _next_end(events, found)
-            spans.add((start, end))
-    return sorted(spans)
+            starts[end] = start
+    return [(starts[end], end) for end in sorted(starts)]
 
 
 def data_of(event: bytes) -> bytes:

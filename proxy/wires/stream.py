@@ -29,6 +29,7 @@ class StreamMeter:
             data = sse.data_of(events[start:end])
             if data.strip() == b"[DONE]":
                 self._reading.finished = True
+                self._reading.usage_is_final = bool(self._reading.usages)  # a running total has stopped running
             elif self._wire.read_event(parse_object(data), self._reading) and self._hide_usage:
                 passed.append(events[start_of_rest:start])
                 start_of_rest = end

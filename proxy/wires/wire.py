@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar
 
 from proxy.dialects import Dialect
@@ -74,6 +75,8 @@ class ConversationWire(Wire):
         if limit is not None:
             self._limit_output(fields, limit, dialect)
             _fit_thinking(fields, limit)
+        if edits.forbidden_tools:
+            edits = replace(edits, forbidden_tools=edits.forbidden_tools.intersection(facts.tools))
         self._edit(fields, facts, edits, dialect)
         return body.render(fields)
 

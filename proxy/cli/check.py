@@ -1,0 +1,41 @@
+"""`spendgate check`: is this quota file valid, and what does it come to?"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from proxy.cli.client import printable
+
+
+def check(file: Annotated[Path, typer.Argument(envvar="SPENDGATE_CONFIG", help="The quota file.")]) -> None:
+    """Validate a quota file, and print its effective limits, prices and policy."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from proxy.cli.overview import overview, warnings
+    from proxy.metering.catalog import vet
+    from proxy.settings.loader import QuotaFileError, parse, read_file
+
+    try:
+        settings = parse(read_file(file), file, vet)
+    except QuotaFileError as error:
+        for line in str(error).split("\n"):
+            typer.echo(printable(line), err=True)
+        raise typer.Exit(1) from None
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000  # a row stays on one line, for grep and diff
+    for title, headings, rows in overview(settings):
+        columns = (Column(heading, overflow="fold") for heading in headings)
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for row in rows:
+            table.add_row(*map(printable, row))
+        console.print(title, style="bold")
+        console.print(table)
+        console.print()
+    for warning in warnings(settings):
+        console.print(f"warning: {printable(warning)}", style="yellow", soft_wrap=True)
+    console.print(f"{printable(str(file))} is valid.", style="green", soft_wrap=True)

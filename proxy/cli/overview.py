@@ -1,0 +1,175 @@
+"""What a quota file comes to once defaults and published prices are filled in, as tables of text."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from proxy.metering.catalog import Catalog
+from proxy.metering.tariff import Tariff
+from proxy.money import dollars, exact_usd
+from proxy.settings.providers import Upstream
+from proxy.settings.quotas import PeriodQuota, Quota, TurnQuota
+from proxy.settings.schema import Settings
+from proxy.settings.values import matches
+
+Row = tuple[str, ...]
+NOTHING = "-"
+_RATES = ("input", "cache_read", "cache_write", "output")
+
+
+class Listing(NamedTuple):
+    title: str
+    headings: Row
+    rows: list[Row]
+
+
+def overview(settings: Settings) -> list[Listing]:
+    upstreams = [_upstream(name, upstream) for name, upstream in settings.upstreams.items()]
+    catalog = Catalog(settings)
+    names = dict.fromkeys([*settings.models, *_named_models(settings)])
+    prices = [row for name in names for row in _prices(catalog, name)]
+    chains: list[Row] = [(name, " > ".join(to)) for name in settings.models if (to := catalog.chain(name))]
+    listings = [
+        Listing("Limits", ("of", "per", "limit"), list(_limits(settings))),
+        Listing("Upstreams", ("name", "base URL", "dialect", "key", "models"), upstreams),
+        Listing("Prices, in USD per million tokens", ("model", *_RATES, "window", "from"), prices),
+        Listing("Cheaper models", ("model", "moves to"), chains),
+        Listing("Policy", ("state", "from", "downgrade", "output", "trim to", "forbids", "notice"), _policy(settings)),
+        Listing("Other settings", ("key", "value"), _others(settings)),
+    ]
+    return [listing for listing in listings if listing.rows]
+
+
+def warnings(settings: Settings) -> Iterator[str]:
+    """What is valid, but probably not meant."""
+    tables: dict[str, Mapping[str, object]] = {"models": settings.models, "agents": settings.agents}
+    for section, table in (tables | {"tools": settings.tools}).items():
+        patterns: list[str] = []
+        for name in table:
+            if earlier := next((pattern for pattern in patterns if matches(pattern, name)), None):
+                yield f"{section}.{name} comes after {earlier}, which matches first; move it up"
+            patterns += [name] * _is_pattern(name)
+    for name in dict.fromkeys(_called_models(settings)):
+        if not settings.serving(name):
+            yield f"no upstream serves {name}, so no call can be sent to it"
+    for name, team in settings.teams.items():
+        if not team.keys:
+            yield f"teams.{name} has no keys; make one with `spendgate key`"
+
+
+def _limits(settings: Settings) -> Iterator[Row]:
+    yield "everyone", _period(settings.quotas.everyone), _amounts(settings.quotas.everyone)
+    if not settings.teams:
+        yield "any caller", "task", _amounts(settings.quotas.task)
+        yield "any caller", "call", _turn(settings.quotas.turn)
+    for name in settings.teams:
+        terms = settings.terms(name, "")
+        team = f"team {name}" + " (shadow)" * terms.shadow
+        yield team, _period(terms.team), _amounts(terms.team)
+        yield team, "task", _amounts(terms.task)
+        yield team, "call", _turn(terms.turn)
+    for pattern, agent in settings.agents.items():
+        if agent.quotas.task:
+            yield f"agent {pattern}", "task", _amounts(agent.quotas.task)
+        if agent.quotas.turn:
+            yield f"agent {pattern}", "call", _turn(agent.quotas.turn)
+
+
+def _period(quota: PeriodQuota) -> str:
+    return f"{quota.per} ({quota.timezone})"
+
+
+def _amounts(quota: Quota) -> str:
+    money = [] if quota.nanos is None else [dollars(quota.nanos)]
+    return ", ".join(money + _counts({"tokens": quota.tokens, "calls": quota.calls})) or "unlimited"
+
+
+def _turn(turn: TurnQuota) -> str:
+    return ", ".join(_counts({"input tokens": turn.input_tokens, "output tokens": turn.output_tokens})) or "unlimited"
+
+
+def _counts(by_unit: Mapping[str, int | None]) -> list[str]:
+    return [f"{count:,} {unit}" for unit, count in by_unit.items() if count is not None]
+
+
+def _upstream(name: str, upstream: Upstream) -> Row:
+    key = "the caller's"
+    if upstream.api_key_env:
+        key = upstream.api_key_env if upstream.api_key else f"the caller's ({upstream.api_key_env} is unset)"
+    pool = _counts({"tokens a request": upstream.max_request_tokens, "in flight": upstream.max_in_flight_tokens})
+    models = ", ".join(upstream.models) + f"; up to {' and '.join(pool)}" * upstream.is_pool
+    return name, upstream.base_url, upstream.dialect_name, key, models
+
+
+def _called_models(settings: Settings) -> Iterator[str]:
+    """Those that the proxy itself may choose."""
+    routed = (name for route in settings.routes for name in (route.model, route.escalate_to))
+    return filter(None, (*(entry.cheaper for entry in settings.models.values()), *routed, settings.quotes.planner))
+
+
+def _named_models(settings: Settings) -> Iterator[str]:
+    yield from filter(None, (entry.priced_as for entry in settings.models.values()))
+    yield from _called_models(settings)
+    yield from (name for upstream in settings.upstreams.values() for name in upstream.models if not _is_pattern(name))
+
+
+def _prices(catalog: Catalog, name: str) -> Iterator[Row]:
+    entry, blank = catalog.entry(name), (NOTHING,) * (len(_RATES) + 1)
+    if _is_pattern(name) and not entry.price:
+        yield name, *blank, "genai-prices" + f", else as {entry.priced_as}" * bool(entry.priced_as)
+        return
+    upstream = (catalog.settings.serving(name) or list(catalog.settings.upstreams))[0]
+    model = catalog.model(name, upstream, time.time_ns() // 10**6)
+    tariff = model.tariff(None, False)
+    if tariff is None:
+        yield name, *blank, "nowhere, so its calls are refused"
+        return
+    source = "this file" if entry.price else f"as {entry.priced_as}" if tariff.estimated else "genai-prices"
+    (_, *standard), *longer = _steps(tariff)
+    yield name, *standard, _number(model.context_tokens), source
+    yield from ((f"  {above}", *rates) for above, *rates in longer)
+    for tier in entry.price.tiers if entry.price else ():
+        if tiered := model.tariff(tier, False):
+            yield from ((f"  {tier} {above}", *rates) for above, *rates in _steps(tiered))
+
+
+def _steps(tariff: Tariff) -> Iterator[Row]:
+    for above, rates in tariff.steps:
+        # Femto-dollars a token are nano-dollars a million.
+        shown = [exact_usd(getattr(rates, name)) for name in _RATES]
+        yield f"above {above:,}" if above else "", *shown[:-1], shown[-1] if tariff.prices_output else NOTHING
+
+
+def _policy(settings: Settings) -> list[Row]:
+    policy = settings.policy
+    rows: list[Row] = [
+        (
+            state,
+            f"{rule.at * 100:g}%",
+            *map(_number, (rule.downgrade, rule.output_tokens, rule.trim_to_tokens)),
+            ", ".join(rule.forbid_tools) or NOTHING,
+            rule.notice or NOTHING,
+        )
+        for state, rule in policy.rules.items()
+    ]
+    return [*rows, (f"exhausted: {policy.exhausted}", "no room")]
+
+
+def _others(settings: Settings) -> list[Row]:
+    policy = settings.policy.model_dump(exclude={"low", "critical", "exhausted"})
+    breaker = settings.breaker.model_dump() if settings.breaker else {}
+    return [
+        ("mode", settings.mode),
+        *((f"policy.{key}", f"{value:,.10g}" if type(value) is not str else value) for key, value in policy.items()),
+        ("breaker", ", ".join(f"{key} {count}" for key, count in breaker.items() if count) or "off"),
+        ("retention_days", str(settings.retention_days or "for ever")),
+    ]
+
+
+def _number(count: int | None) -> str:
+    return f"{count:,}" if count else NOTHING
+
+
+def _is_pattern(name: str) -> bool:
+    return bool(re.search(r"[*?]", name))
