@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -62,15 +62,15 @@ def _forgiven(results: list[Block], conversation: Conversation | None) -> int:
 
 def _steps_backwards(blocks: list[Block]) -> Iterator[Step]:
     """Back to the last user message that carries no result."""
-    unpaired: dict[str, list[Block]] = {}  # some servers give every call the same id
+    unpaired: defaultdict[str, deque[Block]] = defaultdict(deque)  # some servers give every call the same id
     for index in range(len(blocks) - 1, -1, -1):
         block = blocks[index]
         kind = block.kind
         if kind == "result":
-            unpaired.setdefault(block.call_id, []).append(block)
+            unpaired[block.call_id].append(block)
         elif kind == "call":
             if answers := unpaired.get(block.call_id):
-                yield block, answers.pop()
+                yield block, answers.popleft()
         elif kind == "user" and not (blocks[index - 1].kind == "result" and blocks[index - 1].item == block.item):
             return
 
@@ -115,7 +115,7 @@ def _longest_run(steps: list[Step], new: int, alike: Callable[[Step, Step], bool
 def _commonest(steps: list[Step], least: int) -> tuple[int, int]:
     """How often a step recurs in the window, and its newest place. Each key is dearer, and sees fewer steps."""
     places = list(range(min(len(steps), WINDOW_STEPS)))
-    for key in (_result_size, _arguments_size, _identity):
+    for key in (_result_size, _sketch, _identity):
         keys = [key(steps[place]) for place in places]
         if len(keys) - len(set(keys)) < least - 1:
             return 0, 0
@@ -129,9 +129,9 @@ def _result_size(step: Step) -> Hashable:
     return len(_outcome(step[1]))
 
 
-def _arguments_size(step: Step) -> Hashable:
+def _sketch(step: Step) -> Hashable:
     arguments = step[0].text
-    return len(arguments) - arguments.count(" ") - arguments.count("\n")
+    return _outcome(step[1]), len(arguments) - arguments.count(" ") - arguments.count("\n")
 
 
 def _identity(step: Step) -> Hashable:
@@ -141,8 +141,7 @@ def _identity(step: Step) -> Hashable:
 
 
 def _is_repeat(step: Step, other: Step) -> bool:
-    alike = _outcome(step[1]) == _outcome(other[1]) and _arguments_size(step) == _arguments_size(other)
-    return alike and _identity(step) == _identity(other)
+    return _sketch(step) == _sketch(other) and _identity(step) == _identity(other)
 
 
 def _is_same_error(step: Step, other: Step) -> bool:

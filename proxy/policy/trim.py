@@ -35,7 +35,7 @@ def plan_trim(facts: Facts, counts: list[int], limit: int, settings: Settings) -
     if sum(counts) <= limit:
         return None
     opening, *turns = _split(facts.blocks, counts, settings)
-    history = _History(opening.tokens + opening.lasting_tokens, limit)
+    history = _History(opening, limit)
     for turn in turns:
         history.add(turn)
     shortened = {key: text for key, text in history.shortened.items() if key[0] not in history.dropped}
@@ -43,10 +43,10 @@ def plan_trim(facts: Facts, counts: list[int], limit: int, settings: Settings) -
 
 
 def _split(blocks: list[Block], counts: list[int], settings: Settings) -> list[_Turn]:
-    """The first is the opening: all that precedes the model's answer to the first user message."""
+    """The first is the opening: all that precedes the model's first words."""
     turns = [turn := _Turn()]
     tools: dict[str, str] = {}
-    open_calls, answered, result_item, lasting_item = 0, False, PREAMBLE, PREAMBLE
+    open_calls, answered, result_item, lasting_item = 0, True, PREAMBLE, PREAMBLE
     for block, count in zip(blocks, counts, strict=True):
         kind = block.kind
         if kind in ("system", "tools") or block.item in (lasting_item, PREAMBLE):
@@ -54,7 +54,7 @@ def _split(blocks: list[Block], counts: list[int], settings: Settings) -> list[_
             turn.lasting_tokens += count
             continue
         if kind in ("assistant", "call"):
-            if answered and not open_calls and block.item not in turn.items and turns[0].has_user_text:
+            if answered and not open_calls and block.item not in turn.items:
                 turns.append(turn := _Turn())
             answered = False
             if kind == "call":
@@ -74,22 +74,24 @@ def _split(blocks: list[Block], counts: list[int], settings: Settings) -> list[_
 class _History:
     """The conversation as the provider is shown it, growing by a turn at a time."""
 
-    def __init__(self, opening_tokens: int, limit: int) -> None:
-        self.tokens = opening_tokens
+    def __init__(self, opening: _Turn, limit: int) -> None:
+        self.tokens = opening.tokens + opening.lasting_tokens
         self.dropped: set[int] = set()
         self.shortened: dict[tuple[int, str], str] = {}
         self._limit = limit
-        self._target = opening_tokens + (limit - opening_tokens) * TARGET_SHARE
-        self._enough = opening_tokens + (limit - opening_tokens) * ENOUGH_SHARE
+        self._target = self.tokens + (limit - self.tokens) * TARGET_SHARE
+        self._enough = self.tokens + (limit - self.tokens) * ENOUGH_SHARE
         self._old_turns: deque[_Turn] = deque()
         self._retrieved: deque[tuple[_Turn, Block, int]] = deque()
         self._other_results: deque[tuple[_Turn, Block, int]] = deque()
+        self._first_text = opening if opening.has_user_text else None
         self._newest_text: _Turn | None = None
         self._newest_message: _Turn | None = None
 
     def add(self, turn: _Turn) -> None:
         self.tokens += turn.tokens + turn.lasting_tokens
         if turn.has_user_text:
+            self._first_text = self._first_text or turn
             self._newest_text = turn
         if turn.has_user_message:
             self._newest_message = turn
@@ -117,7 +119,7 @@ class _History:
         spared = []
         while self._old_turns and self.tokens > self._target:
             turn = self._old_turns.popleft()
-            if turn in (self._newest_text, self._newest_message):
+            if turn in (self._first_text, self._newest_text, self._newest_message):
                 spared.append(turn)
             else:
                 self.dropped |= turn.items

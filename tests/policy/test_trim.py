@@ -1,0 +1,115 @@
+import json
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+
+from proxy.dialects import DIALECTS
+from proxy.facts import Edits
+from proxy.metering.size import count_blocks
+from proxy.policy.trim import CUT_MARK, plan_trim
+from proxy.settings.schema import Settings
+from proxy.wires.body import Body
+from tests.support.histories import WIRES, Said, Step, User, facts_of, request
+
+SETTINGS = Settings.model_validate(
+    {"upstreams": {"local": {"base_url": "http://127.0.0.1/v1"}}, "tools": {"search": {"retrieval": True}}}
+)
+every_wire = pytest.mark.parametrize("wire", WIRES)
+
+
+def words(count):
+    return " word" * count
+
+
+def trim(wire, body, limit):
+    """The plan, and the facts of the request that it leads to."""
+    facts = facts_of(wire, body)
+    plan = plan_trim(facts, count_blocks(facts), limit, SETTINGS)
+    sent = WIRES[wire].edit(Body(json.dumps(body).encode()), facts, Edits(trim=plan), DIALECTS["generic"])
+    return plan, facts_of(wire, json.loads(sent))
+
+
+def texts(facts, *kinds):
+    return [block.text for block in facts.blocks if block.kind in kinds]
+
+
+def shortened(facts):
+    return [text.endswith(CUT_MARK) for text in texts(facts, "result")]
+
+
+@every_wire
+def test_nothing_is_planned_where_nothing_needs_or_can_be_cut(wire):
+    assert trim(wire, request(wire, [User("Go."), *[Step(result=words(100))] * 5]), 1000)[0] is None
+    assert trim(wire, request(wire, [User(words(2000)), Step(result=words(2000))]), 1000)[0] is None
+
+
+@every_wire
+def test_retrieval_results_go_first_then_other_results_then_turns(wire):
+    def cut(*steps):
+        return trim(wire, request(wire, [User("Go."), *steps]), 2000)
+
+    plan, left = cut(Step(result=words(400)), Step("search", result=words(1300)), Step(result=words(400)))
+    assert (shortened(left), plan.dropped_items) == ([False, True, False], set())
+
+    plan, left = cut(Step(result=words(1300)), Step("search", result=words(400)), Step(result=words(400)))
+    assert (shortened(left), plan.dropped_items) == ([True, True, False], set())
+
+    _, left = cut(*[Step(arguments=json.dumps({"text": words(450)}), result=f"wrote {n}") for n in range(5)])
+    assert texts(left, "result") == ["wrote 4"]
+
+
+@every_wire
+def test_the_newest_instruction_outlasts_the_steps_that_follow_it(wire):
+    work = [Step(arguments=json.dumps({"text": words(200)}))] * 20
+    history = [User("First."), *work, Said("Done."), User("Second."), *work, Said("Done."), User("Third."), *work]
+    assert texts(trim(wire, request(wire, history), 1000)[1], "user") == ["First.", "Third."]
+
+
+def test_a_reminder_beside_a_result_does_not_displace_the_instruction():
+    work = [Step(arguments=json.dumps({"text": words(200)}))] * 20
+    body = request("messages", [User("First."), Said("Done."), User("Second."), *work])
+    for message in body["messages"][4::2]:
+        message["content"].append({"type": "text", "text": "Reminder."})
+    assert texts(trim("messages", body, 1000)[1], "user")[:3] == ["First.", "Second.", "Reminder."]
+
+
+def test_system_text_and_tools_stay_wherever_they_stand():
+    body = request("responses", [User("Go."), *[Said(words(200)), User("More.")] * 20])
+    tools = {"type": "additional_tools", "tools": [{"type": "custom", "name": "exec"}]}
+    body["input"][3:3] = [{"role": "developer", "content": "Be brief."}, tools]
+    plan, left = trim("responses", body, 1000)
+    assert {2, 5} <= plan.dropped_items
+    assert (texts(left, "system"), left.tools) == (["Be brief."], ["exec"])
+
+
+@every_wire
+def test_the_cut_moves_rarely(wire):
+    history = [User("Go."), *[Step(result=words(400 + 37 * number % 300)) for number in range(60)]]
+    sent = [trim(wire, request(wire, history[:count]), 12_000)[1] for count in range(1, 62)]
+    prompts = [texts(facts, "user", "call", "result") for facts in sent]
+    assert max(sum(count_blocks(facts)) for facts in sent) <= 12_000
+    assert 1 <= sum(later[: len(earlier)] != earlier for earlier, later in pairwise(prompts)) <= 4
+
+
+sizes = st.integers(1, 400).map(words)
+steps = st.builds(Step, st.sampled_from(["search", "read"]), sizes.map(lambda text: json.dumps({"a": text})), sizes)
+entries = st.one_of(st.builds(User, sizes), st.builds(Said, sizes), st.lists(steps, min_size=1, max_size=3))
+
+
+@hypothesis_settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@given(st.sampled_from(list(WIRES)), st.lists(entries, min_size=3, max_size=25), st.integers(1, 4000))
+def test_any_trim_keeps_what_it_must_and_knows_what_remains(wire, history, limit):
+    body = request(wire, [*history[:2], User("Go."), *history[2:]], system="Rules.", tools=["search", "read"])
+    before = facts_of(wire, body)
+    plan, after = trim(wire, body, limit)
+
+    assert sum(count_blocks(after)) == (plan.tokens if plan else sum(count_blocks(before)))
+    assert texts(after, "system", "tools") == texts(before, "system", "tools")
+    assert texts(after, "user")[0] == texts(before, "user")[0]
+    assert texts(after, "user")[-1] == texts(before, "user")[-1]
+    assert after.blocks[-1].text == before.blocks[-1].text
+    calls, results = ([block.call_id for block in after.blocks if block.kind == kind] for kind in ("call", "result"))
+    assert calls == results

@@ -1,0 +1,76 @@
+"""One tool conversation, written for each wire. A history is a list of `User`, `Said`, `Step` and lists of steps."""
+
+import json
+from itertools import count
+from typing import NamedTuple
+
+from proxy.wires import CHAT, MESSAGES, RESPONSES
+from proxy.wires.body import Body
+
+WIRES = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
+
+
+class User(NamedTuple):
+    text: str
+
+
+class Said(NamedTuple):
+    text: str
+
+
+class Step(NamedTuple):
+    tool: str = "read_rows"
+    arguments: str = "{}"
+    result: str = "3 rows"
+    id: str | None = None
+
+
+def request(wire, history, *, tools=(), system=None, **fields):
+    numbers, items = count(1), []
+    for entry in history:
+        if isinstance(entry, User | Said):
+            items.append({"role": "user" if isinstance(entry, User) else "assistant", "content": entry.text})
+        else:
+            steps = entry if isinstance(entry, list) else [entry]
+            items += _STEPS[wire]([step._replace(id=step.id or f"step_{next(numbers)}") for step in steps])
+    body = {"model": "big", "input" if wire == "responses" else "messages": items}
+    if wire == "messages":
+        body["max_tokens"] = 100
+    if system and wire == "messages":
+        body["system"] = system
+    elif system:
+        items.insert(0, {"role": "system", "content": system})
+    if tools:
+        body["tools"] = [_definition(wire, name) for name in tools]
+    return body | fields
+
+
+def facts_of(wire, body):
+    return WIRES[wire].read(Body(json.dumps(body).encode()))
+
+
+def _definition(wire, name):
+    if wire == "messages":
+        return {"name": name, "input_schema": {"type": "object"}}
+    function = {"name": name, "parameters": {"type": "object"}}
+    return {"type": "function", **({"function": function} if wire == "chat" else function)}
+
+
+def _chat(steps):
+    calls = [{"id": s.id, "type": "function", "function": {"name": s.tool, "arguments": s.arguments}} for s in steps]
+    results = [{"role": "tool", "tool_call_id": s.id, "content": s.result} for s in steps]
+    return [{"role": "assistant", "content": None, "tool_calls": calls}, *results]
+
+
+def _responses(steps):
+    calls = [{"type": "function_call", "call_id": s.id, "name": s.tool, "arguments": s.arguments} for s in steps]
+    return calls + [{"type": "function_call_output", "call_id": s.id, "output": s.result} for s in steps]
+
+
+def _messages(steps):
+    calls = [{"type": "tool_use", "id": s.id, "name": s.tool, "input": json.loads(s.arguments)} for s in steps]
+    results = [{"type": "tool_result", "tool_use_id": s.id, "content": s.result} for s in steps]
+    return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+
+
+_STEPS = {"chat": _chat, "responses": _responses, "messages": _messages}
