@@ -1,8 +1,10 @@
 """What the ledger knows when a call is judged."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from proxy.refusal import Refusal
 
 Scope = Literal["global", "team", "task", "agent"]
 
@@ -28,6 +30,7 @@ class Period(NamedTuple):
 
 EVERYONE = Account()
 FOREVER = Period(0, 2**62)
+Queue = Account | str  # calls wait on a budget, or on an upstream that is a pool
 
 
 @dataclass(slots=True)
@@ -100,7 +103,7 @@ class Task:
     hit_limit: bool = False
     awaits: str | None = None  # why a person is wanted: "approval" or "loop"
     awaits_mark: str = ""  # tells one such occasion from the next
-    awaits_until_ms: int = 0
+    awaits_since_ms: int = 0
     memory: Memory = field(default_factory=Memory)
 
 
@@ -109,5 +112,14 @@ class Standing:
     at_ms: int
     lineage: list[Task]  # empty for an untagged call
     balances: list[Balance]
-    queued: Container[Account | str] = ()  # the accounts and pools on which other calls wait
-    pooled_tokens: Mapping[str, int] = field(default_factory=dict)  # this process's, in flight, by upstream
+    queued: Container[Queue] = ()  # where earlier calls wait
+    waiting_behind: Mapping[Queue, int] = field(default_factory=dict)  # and how many later ones do
+    pooled_tokens: Callable[[str], int] = lambda upstream: 0  # that this process has in flight there
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """A call can't run yet."""
+
+    queues: frozenset[Queue]  # empty if it is parked for a person, which holds up no other call
+    refusal: Refusal  # for when its time is up

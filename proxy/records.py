@@ -72,6 +72,7 @@ class Hold:
     nanos: int
     input_tokens: int
     output_tokens: int
+    pooled_tokens: int = 0
     lease: str = ""
 
 
@@ -88,6 +89,7 @@ class ToolCall:
     cost_nanos: int = 0
     latency_ms: int | None = None  # until its result comes back
     failure: str | None = None
+    sent_at_ms: int = 0  # to the caller, whereas `at_ms` is its model call's
 
 
 @dataclass(slots=True)
@@ -104,3 +106,13 @@ class RuleSet:
     hash: str
     at_ms: int
     outline: str  # JSON: [[block's name, [[line's hash, its length], ...]], ...]
+
+
+@dataclass(slots=True)
+class AuditEntry:
+    at_ms: int
+    team: str  # empty if it concerns all
+    actor: str
+    action: str
+    target: str
+    nanos: int | None = None

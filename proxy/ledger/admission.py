@@ -1,0 +1,47 @@
+"""Judging calls in order of arrival, under the write lock, so that no balance can be stale."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from proxy.balances import Queue, Standing, Wait
+from proxy.ledger.books import Books, Entry
+from proxy.ledger.trees import Claim, open_task
+from proxy.records import Hold
+from proxy.refusal import Refusal
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    claim: Claim
+    judge: Callable[[Standing], Hold | Wait | None]  # runs on the ledger's thread, and may run again
+    patience_seconds: float = 0
+    is_abandoned: Callable[[], bool] = lambda: False
+    verdict: Hold | Wait | Refusal | None = None  # the latest; a Refusal is of the claim itself
+
+
+def admit(books: Books, tickets: list[Ticket], thorough: bool) -> None:
+    """A waiter behind another can't run, so it is judged again only in a `thorough` pass."""
+    queued: set[Queue] = set()
+    behind = Counter(queue for ticket in tickets for queue in _queues(ticket))
+    for ticket in tickets:
+        if earlier := _queues(ticket):
+            behind.subtract(earlier)
+        if thorough or queued.isdisjoint(earlier):
+            _judge(books, ticket, queued, behind)
+        queued.update(_queues(ticket))
+
+
+def _judge(books: Books, ticket: Ticket, queued: set[Queue], behind: Counter[Queue]) -> None:
+    if ticket.claim.account.task and isinstance(refusal := open_task(books, ticket.claim), Refusal):
+        ticket.verdict = refusal
+        return
+    standing = books.standing(Entry(ticket.claim.account, books.now_ms))
+    standing.queued, standing.waiting_behind = queued, behind
+    ticket.verdict = ticket.judge(standing)
+    if isinstance(ticket.verdict, Hold):
+        books.hold(ticket.verdict, standing)
+
+
+def _queues(ticket: Ticket) -> frozenset[Queue] | tuple[()]:
+    return ticket.verdict.queues if isinstance(ticket.verdict, Wait) else ()

@@ -1,0 +1,145 @@
+"""Gathering whatever holds and settlements are waiting into one transaction, which is what makes them cheap."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+from proxy.balances import Wait
+from proxy.ledger.admission import Ticket
+from proxy.ledger.database import UnavailableError
+from proxy.ledger.settlement import Settlement, call_of
+from proxy.ledger.writer import Timing, Writer
+from proxy.records import Call, Hold
+
+POLLS_PER_THOROUGH_PASS = 5
+MAX_SETTLEMENTS = 1000  # in one transaction, so that a backlog doesn't keep the lock for long
+
+log = logging.getLogger("spendgate")
+
+
+@dataclass(slots=True)
+class _Pending:
+    written: asyncio.Future[bool]  # false if the ledger is away
+    since: float
+
+    def end(self, written: bool) -> None:
+        if not self.written.done():
+            self.written.set_result(written)
+
+
+class Batcher:
+    def __init__(self, writer: Writer, thread: Executor, timing: Timing, on_lapsed: Callable[[Call], None]) -> None:
+        self.tickets: dict[Ticket, _Pending] = {}  # in order of arrival
+        self.settlements: dict[Settlement, _Pending] = {}
+        self.is_closing = False
+        self._writer = writer
+        self._thread = thread
+        self._timing = timing
+        self._on_lapsed = on_lapsed
+        self._loop = asyncio.get_running_loop()
+        self._work = asyncio.Event()
+        self._thorough = False
+        self._is_away = False
+        self._answered_at = time.monotonic()
+
+    def admit(self, ticket: Ticket) -> asyncio.Future[bool]:
+        pending = self.tickets[ticket] = self._pending()
+        return pending.written
+
+    def settle(self, settlement: Settlement) -> asyncio.Future[bool]:
+        pending = self.settlements[settlement] = self._pending()
+        return pending.written
+
+    def rouse(self) -> None:
+        """Has every waiter judged again."""
+        self._thorough = True
+        self._work.set()
+
+    async def write_for_ever(self) -> None:
+        while True:
+            await self._work.wait()
+            self._work.clear()
+            thorough, self._thorough = self._thorough, False
+            self.tickets = {ticket: pending for ticket, pending in self.tickets.items() if not pending.written.done()}
+            await self._commit(list(self.settlements)[:MAX_SETTLEMENTS], list(self.tickets), thorough)
+            if self.settlements and not self._is_away:
+                self._work.set()
+
+    async def watch_for_ever(self) -> None:
+        """Keeps time for the writer, which a database that hangs may never release."""
+        polls = 0
+        while True:
+            await asyncio.sleep(self._timing.poll_seconds)
+            polls += 1
+            self._thorough |= polls % POLLS_PER_THOROUGH_PASS == 0
+            now = time.monotonic()
+            if self.tickets or self.settlements or now >= self._writer.upkeep_due_at:
+                self._work.set()
+            if (overdue := now - self._timing.away_seconds) > self._answered_at:
+                for pending in (*self.tickets.values(), *self.settlements.values()):
+                    if pending.since < overdue:
+                        pending.end(written=False)
+                self.tickets = {each: pending for each, pending in self.tickets.items() if not pending.written.done()}
+
+    def _pending(self) -> _Pending:
+        self._work.set()
+        return _Pending(self._loop.create_future(), time.monotonic())
+
+    async def _commit(self, settlements: list[Settlement], tickets: list[Ticket], thorough: bool) -> None:
+        try:
+            lapsed = await self._loop.run_in_executor(self._thread, self._writer.commit, settlements, tickets, thorough)
+        except UnavailableError as error:
+            if not self._is_away:
+                log.error("the ledger is away, so calls are refused: %s", error)
+            self._is_away = True
+            for pending in self.settlements.values():
+                pending.end(written=False)  # the reply goes out, and the settlement stays to be tried again
+            for ticket in tickets:
+                self._turn_away(ticket)
+        except Exception as bug:  # noqa: BLE001 - it must cost only the call that met it
+            await self._isolate(settlements, tickets, bug)
+        else:
+            if self._is_away:
+                log.warning("the ledger is back")
+            self._is_away, self._answered_at = False, time.monotonic()
+            for settlement in settlements:
+                self.settlements.pop(settlement).end(written=True)
+            for ticket in tickets:
+                self._hand_back(ticket)
+            for call in lapsed:
+                self._on_lapsed(call)
+
+    def _hand_back(self, ticket: Ticket) -> None:
+        pending = self.tickets.get(ticket)
+        if pending is None or pending.written.done():
+            self._turn_away(ticket)
+            return
+        is_patient = self._answered_at - pending.since < ticket.patience_seconds and not self.is_closing
+        if not (isinstance(ticket.verdict, Wait) and is_patient and not ticket.is_abandoned()):
+            self.tickets.pop(ticket).end(written=True)
+
+    def _turn_away(self, ticket: Ticket) -> None:
+        if pending := self.tickets.pop(ticket, None):
+            pending.end(written=False)
+        if isinstance(ticket.verdict, Hold):  # which may have been committed, and which nobody will use
+            call = call_of(ticket.verdict)
+            call.failure, call.status = "ledger_unavailable", 503
+            self.settle(Settlement(call, ticket.verdict))
+
+    async def _isolate(self, settlements: list[Settlement], tickets: list[Ticket], bug: Exception) -> None:
+        if len(settlements) + len(tickets) > 1:
+            for settlement in settlements:
+                await self._commit([settlement], [], thorough=False)
+            for ticket in tickets:
+                await self._commit([], [ticket], thorough=True)
+            return
+        log.error("a ledger transaction failed", exc_info=bug)
+        for ticket in tickets:
+            self._turn_away(ticket)
+        for settlement in settlements:
+            self.settlements.pop(settlement).end(written=False)
+            if settlement.review:
+                self.settle(Settlement(settlement.call, settlement.hold))

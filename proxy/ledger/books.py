@@ -1,0 +1,169 @@
+"""One transaction's tasks and balances: read together, changed in memory, written together."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from proxy.balances import EVERYONE, Account, Balance, Standing, Task
+from proxy.ledger.database import Database, Row
+from proxy.ledger.periods import Calendar, balance_in
+from proxy.ledger.tables import BUDGETS, HOLDS, TASKS, in_steps
+from proxy.records import Call, Hold
+
+
+class Entry(NamedTuple):
+    """Whom something is charged to, and when."""
+
+    account: Account
+    at_ms: int
+
+
+def entry_of(record: Call | Hold) -> Entry:
+    return Entry(Account(record.team, record.task, record.agent), record.at_ms)
+
+
+class Books:
+    def __init__(self, db: Database, calendar: Calendar, now_ms: int, lease: str = "") -> None:
+        self.db = db
+        self.now_ms = now_ms
+        self._calendar = calendar
+        self._lease = lease
+        self._tasks: dict[tuple[str, str], Task | None] = {}
+        self._balances: dict[Account, list[Balance]] = {}  # each in every period that has not ended by `_since_ms`
+        self._since_ms = now_ms
+        self._stored: set[Row] = set()  # the rows as the database has them
+        self._new_holds: list[Hold] = []
+        self._pooled: dict[str, int] | None = None
+
+    def fetch(self, entries: list[Entry]) -> None:
+        """Reads in two statements what these entries will need. One dated in the past must be fetched first of all."""
+        self._since_ms = min([self._since_ms, *(entry.at_ms for entry in entries)])
+        payers = {entry.account for entry in entries}
+        self._fetch_tasks({(team, task) for team, task, _ in payers if task})
+        self._fetch_balances({account for payer in payers for account in self._accounts(payer)})
+        for team, at_ms in {(entry.account.team, entry.at_ms // 1000 * 1000) for entry in entries}:
+            self._current(EVERYONE, at_ms)
+            self._current(Account(team), at_ms)
+
+    def task(self, team: str, task_id: str) -> Task | None:
+        if (team, task_id) not in self._tasks:
+            self._fetch_tasks({(team, task_id)})
+        return self._tasks[team, task_id]
+
+    def add_task(self, team: str, task_id: str, parent: str | None) -> Task:
+        task = self._tasks[team, task_id] = Task(team, task_id, parent, self.now_ms)
+        return task
+
+    def lineage(self, team: str, task_id: str | None) -> list[Task]:
+        """Empty if there is no such task."""
+        lineage = []
+        while task_id and (task := self.task(team, task_id)):
+            lineage.append(task)
+            task_id = task.parent
+        return lineage
+
+    def standing(self, entry: Entry) -> Standing:
+        payer, at_ms = entry
+        balances = [self._current(account, at_ms) for account in self._accounts(payer)]
+        return Standing(at_ms, self.lineage(payer.team, payer.task), balances, pooled_tokens=self._pooled_tokens)
+
+    def hold(self, hold: Hold, standing: Standing) -> None:
+        hold.lease = self._lease
+        self._new_holds.append(hold)
+        if self._pooled is not None:
+            self._pooled[hold.upstream] = self._pooled.get(hold.upstream, 0) + hold.pooled_tokens
+        self.move_held(hold, standing, 1)
+
+    def move_held(self, hold: Hold, standing: Standing, sign: int) -> None:
+        nanos, tokens = sign * hold.nanos, sign * (hold.input_tokens + hold.output_tokens)
+        for balance in self._affected(standing):
+            balance.held_nanos += nanos
+            balance.held_tokens += tokens
+            balance.held_calls += sign
+
+    def move_spent(self, call: Call, standing: Standing, sign: int) -> None:
+        nanos, calls = sign * call.cost_nanos, sign * call.is_charged
+        for balance in self._affected(standing):
+            balance.spent_nanos += nanos
+            balance.calls += calls
+            balance.input_tokens += sign * call.input_tokens
+            balance.cache_read_tokens += sign * call.cache_read_tokens
+            balance.cache_write_tokens += sign * call.cache_write_tokens
+            balance.output_tokens += sign * call.output_tokens
+            balance.active_at_ms = self.now_ms
+
+    def charge_fee(self, nanos: int, standing: Standing) -> None:
+        for balance in self._affected(standing):
+            balance.spent_nanos += nanos
+            balance.active_at_ms = self.now_ms
+
+    def save(self) -> None:
+        tasks = [TASKS.row(task) for task in self._tasks.values() if task]
+        balances = [BUDGETS.row(balance) for periods in self._balances.values() for balance in periods]
+        TASKS.write_rows(self.db, [row for row in tasks if row not in self._stored])
+        BUDGETS.write_rows(self.db, [row for row in balances if row not in self._stored])
+        HOLDS.write(self.db, self._new_holds)
+        self._stored, self._new_holds = {*tasks, *balances}, []
+
+    def _accounts(self, payer: Account) -> list[Account]:
+        team, task_id, agent = payer
+        accounts = [EVERYONE, Account(team)]
+        for task in self.lineage(team, task_id):
+            accounts.append(Account(team, task.id))
+            if agent:
+                accounts.append(Account(team, task.id, agent))
+        return accounts
+
+    def _current(self, account: Account, at_ms: int) -> Balance:
+        if account not in self._balances:
+            self._fetch_balances({account})
+        known = self._balances[account]
+        if account.task:
+            if not known:
+                known.append(Balance(account))
+            return known[0]
+        period = self._calendar(account, at_ms)
+        for balance in known:
+            if balance.period == period:
+                return balance
+        self.save()  # a new period may be summed from what is written
+        known.append(balance_in(self.db, account, period))
+        return known[-1]
+
+    def _affected(self, standing: Standing) -> list[Balance]:
+        """The periods of an earlier `per` or `timezone` stay true as well, for replicas that still use them."""
+        everyone, team, *tasks = standing.balances
+        periods = self._balances[everyone.account] + self._balances[team.account]
+        return tasks + [each for each in periods if each.period.starts_at_ms <= standing.at_ms < each.period.ends_at_ms]
+
+    def _fetch_tasks(self, wanted: Iterable[tuple[str, str]]) -> None:
+        while missing := [key for key in wanted if key not in self._tasks]:
+            self._tasks.update(dict.fromkeys(missing))
+            wanted = parents = set()
+            for row in self._matching(TASKS.columns, "tasks", "team = column1 AND id = column2", missing):
+                task = TASKS.record(row)
+                self._tasks[task.team, task.id] = task
+                if task.parent:
+                    parents.add((task.team, task.parent))
+
+    def _fetch_balances(self, wanted: set[Account]) -> None:
+        missing = [account for account in wanted if account not in self._balances]
+        self._balances.update({account: [] for account in missing})
+        same = "team = column1 AND task = column2 AND agent = column3 AND ends_at_ms > ?"
+        for row in self._matching(BUDGETS.columns, "budgets", same, list(missing), self._since_ms):
+            balance = BUDGETS.record(row)
+            self._balances[balance.account].append(balance)
+
+    def _matching(self, columns: str, table: str, condition: str, keys: list[Row], *more: object) -> list[Row]:
+        rows = []
+        for marks, values in in_steps(keys):
+            sql = f"SELECT {columns} FROM (VALUES {marks}) AS wanted CROSS JOIN {table} WHERE {condition}"
+            rows += self.db.run(sql, [*values, *more])
+        self._stored.update(rows)
+        return rows
+
+    def _pooled_tokens(self, upstream: str) -> int:
+        if self._pooled is None:
+            self.save()
+            sql = "SELECT upstream, SUM(pooled_tokens) FROM holds WHERE lease = ? GROUP BY upstream"
+            self._pooled = {name: tokens for name, tokens in self.db.run(sql, [self._lease])}
+        return self._pooled.get(upstream, 0)

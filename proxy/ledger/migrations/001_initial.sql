@@ -1,0 +1,156 @@
+-- Times are milliseconds since 1970, money is nano-dollars, and a flag is 0 or 1.
+
+-- Everyone has no team, a team has no task, and a task has no agent. A task's period is all of time.
+CREATE TABLE budgets (
+    team TEXT NOT NULL,
+    task TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    starts_at_ms BIGINT NOT NULL,
+    ends_at_ms BIGINT NOT NULL,
+    spent_nanos BIGINT NOT NULL,
+    held_nanos BIGINT NOT NULL,
+    calls BIGINT NOT NULL,
+    held_calls BIGINT NOT NULL,
+    input_tokens BIGINT NOT NULL,
+    cache_read_tokens BIGINT NOT NULL,
+    cache_write_tokens BIGINT NOT NULL,
+    output_tokens BIGINT NOT NULL,
+    held_tokens BIGINT NOT NULL,
+    saved_nanos BIGINT NOT NULL,
+    saved_tokens BIGINT NOT NULL,
+    saved_calls BIGINT NOT NULL,
+    announced TEXT NOT NULL,
+    active_at_ms BIGINT NOT NULL,
+    PRIMARY KEY (team, task, agent, ends_at_ms, starts_at_ms)
+) WITHOUT ROWID;
+
+CREATE TABLE tasks (
+    seq INTEGER PRIMARY KEY,
+    team TEXT NOT NULL,
+    id TEXT NOT NULL,
+    parent TEXT,
+    created_at_ms BIGINT NOT NULL,
+    base_nanos BIGINT,
+    cap_nanos BIGINT,
+    approved_nanos BIGINT NOT NULL,
+    stopped BIGINT NOT NULL,
+    key_hash TEXT,
+    type TEXT NOT NULL,
+    model TEXT NOT NULL,
+    quote_id TEXT,
+    finished_at_ms BIGINT,
+    success BIGINT,
+    hit_limit BIGINT NOT NULL,
+    awaits TEXT,
+    awaits_mark TEXT NOT NULL,
+    awaits_since_ms BIGINT NOT NULL,
+    memory TEXT NOT NULL,
+    UNIQUE (team, id)
+);
+CREATE INDEX tasks_by_parent ON tasks (team, parent) WHERE parent IS NOT NULL;
+CREATE INDEX tasks_by_key ON tasks (key_hash) WHERE key_hash IS NOT NULL;
+CREATE INDEX tasks_awaiting ON tasks (awaits_since_ms) WHERE awaits IS NOT NULL;
+
+CREATE TABLE holds (
+    id TEXT PRIMARY KEY,
+    at_ms BIGINT NOT NULL,
+    team TEXT NOT NULL,
+    task TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    step TEXT NOT NULL,
+    requested_model TEXT NOT NULL,
+    model TEXT NOT NULL,
+    upstream TEXT NOT NULL,
+    nanos BIGINT NOT NULL,
+    input_tokens BIGINT NOT NULL,
+    output_tokens BIGINT NOT NULL,
+    pooled_tokens BIGINT NOT NULL,
+    lease TEXT NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE leases (
+    id TEXT PRIMARY KEY,
+    expires_at_ms BIGINT NOT NULL
+) WITHOUT ROWID;
+
+-- `seq` is the order of settlement.
+CREATE TABLE calls (
+    seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,
+    at_ms BIGINT NOT NULL,
+    team TEXT NOT NULL,
+    task TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    step TEXT NOT NULL,
+    requested_model TEXT NOT NULL,
+    model TEXT NOT NULL,
+    upstream TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    failure TEXT,
+    status BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    actions TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    input_tokens BIGINT NOT NULL,
+    cache_read_tokens BIGINT NOT NULL,
+    cache_write_tokens BIGINT NOT NULL,
+    output_tokens BIGINT NOT NULL,
+    hold_nanos BIGINT NOT NULL,
+    cost_nanos BIGINT NOT NULL,
+    estimated BIGINT NOT NULL,
+    lapsed BIGINT NOT NULL,
+    latency_ms BIGINT NOT NULL,
+    asked_output_tokens BIGINT,
+    choices BIGINT NOT NULL,
+    tier TEXT,
+    shadow TEXT,
+    retry_reason TEXT,
+    request_hash TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    rules_hash TEXT NOT NULL,
+    stored_id TEXT,
+    rules_tokens BIGINT NOT NULL,
+    workspace_tokens BIGINT NOT NULL,
+    retrieval_tokens BIGINT NOT NULL,
+    recent_tokens BIGINT NOT NULL,
+    summary_tokens BIGINT NOT NULL,
+    UNIQUE (team, task, id)
+);
+CREATE INDEX calls_by_time ON calls (at_ms);
+CREATE INDEX calls_by_stored_id ON calls (team, stored_id) WHERE stored_id IS NOT NULL;
+
+CREATE TABLE tool_calls (
+    seq INTEGER PRIMARY KEY,
+    team TEXT NOT NULL,
+    task TEXT NOT NULL,
+    id TEXT NOT NULL,
+    call_id TEXT NOT NULL,
+    at_ms BIGINT NOT NULL,
+    agent TEXT NOT NULL,
+    step TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    cost_nanos BIGINT NOT NULL,
+    latency_ms BIGINT,
+    failure TEXT,
+    sent_at_ms BIGINT NOT NULL
+);
+CREATE INDEX tool_calls_by_task ON tool_calls (team, task, id);
+CREATE INDEX tool_calls_by_time ON tool_calls (at_ms);
+
+CREATE TABLE rule_sets (
+    seq INTEGER PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE,
+    at_ms BIGINT NOT NULL,
+    outline TEXT NOT NULL
+);
+CREATE INDEX rule_sets_by_time ON rule_sets (at_ms);
+
+CREATE TABLE audit (
+    seq INTEGER PRIMARY KEY,
+    at_ms BIGINT NOT NULL,
+    team TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    action TEXT NOT NULL,
+    target TEXT NOT NULL,
+    nanos BIGINT
+);

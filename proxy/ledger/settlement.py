@@ -1,0 +1,92 @@
+"""Ending a hold and charging its call, exactly once however often it is tried."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from proxy.balances import Standing
+from proxy.ledger.books import Books, entry_of
+from proxy.ledger.tables import CALLS, HOLDS, RULE_SETS, TOOL_CALLS, in_steps
+from proxy.records import Call, Hold, RuleSet, ToolCall, ToolResult
+
+_ONE_CALL = "WHERE team = ? AND task = ? AND id = ?"
+_ANSWER_TOOL_CALL = f"""
+    UPDATE tool_calls SET latency_ms = ABS(? - sent_at_ms), failure = ?
+    {_ONE_CALL} AND call_id != '' AND latency_ms IS NULL RETURNING {TOOL_CALLS.columns}
+"""
+
+
+@dataclass(slots=True, eq=False)
+class Settlement:
+    call: Call
+    hold: Hold | None = None
+    tool_calls: Sequence[ToolCall] = ()
+    tool_results: Sequence[ToolResult] = ()
+    rule_set: RuleSet | None = None
+    review: Callable[[Standing], None] | None = None  # runs on the ledger's thread, just before the charge
+    answered: Sequence[ToolCall] = ()  # filled in: the earlier tool calls that `tool_results` belong to
+
+
+def call_of(hold: Hold) -> Call:
+    """All that is known of a call from its hold alone."""
+    call = Call(hold.id, hold.at_ms, hold.team, hold.task, hold.agent, hold.step, hold.requested_model)
+    call.hold_nanos = hold.nanos
+    return call
+
+
+def settle(books: Books, settlements: Sequence[Settlement]) -> None:
+    """Their entries must have been fetched."""
+    db = books.db
+    released: set[str] = set()
+    for marks, ids in in_steps([(each.hold.id,) for each in settlements if each.hold]):
+        released.update(row[0] for row in db.run(f"DELETE FROM holds WHERE id IN ({marks}) RETURNING id", ids))
+
+    due = []
+    for settlement in settlements:
+        call, hold = settlement.call, settlement.hold
+        standing = books.standing(entry_of(call))
+        if hold and hold.id in released:
+            books.move_held(hold, standing, -1)
+        elif not _is_still_due(books, call, standing):
+            continue
+        if settlement.review:
+            settlement.review(standing)
+        books.move_spent(call, standing, 1)
+        for tool_call in settlement.tool_calls:
+            books.charge_fee(tool_call.cost_nanos, standing)
+        settlement.answered = [
+            TOOL_CALLS.record(row)
+            for result in settlement.tool_results
+            for row in db.run(_ANSWER_TOOL_CALL, [result.at_ms, result.failure, call.team, call.task, result.id])
+        ]
+        due.append(settlement)
+
+    CALLS.write(db, [each.call for each in due])
+    TOOL_CALLS.write(db, [tool_call for each in due for tool_call in each.tool_calls])
+    RULE_SETS.write(db, list({each.rule_set.hash: each.rule_set for each in due if each.rule_set}.values()))
+
+
+def settle_lapsed(books: Books) -> list[Call]:
+    """Charges in full the holds whose process has fallen silent."""
+    books.db.run(f"DELETE FROM leases WHERE expires_at_ms < {books.db.now_ms_sql}")
+    settlements = []
+    for hold in HOLDS.select(books.db, "WHERE lease NOT IN (SELECT id FROM leases)"):
+        call = call_of(hold)
+        call.model, call.upstream, call.outcome, call.failure = hold.model, hold.upstream, "failed", "other"
+        call.input_tokens, call.output_tokens, call.cost_nanos = hold.input_tokens, hold.output_tokens, hold.nanos
+        call.estimated = call.lapsed = True
+        call.reason = "Its process fell silent, so its hold was charged in full."
+        settlements.append(Settlement(call, hold))
+    books.fetch([entry_of(each.call) for each in settlements])
+    settle(books, settlements)
+    return [each.call for each in settlements]
+
+
+def _is_still_due(books: Books, call: Call, standing: Standing) -> bool:
+    """Not if an earlier try was committed after all. A charge made for a lapsed lease is taken back."""
+    key = [call.team, call.task, call.id]
+    for earlier in CALLS.select(books.db, _ONE_CALL, key):
+        if not earlier.lapsed:
+            return False
+        books.move_spent(earlier, standing, -1)
+        books.db.run(f"DELETE FROM calls {_ONE_CALL}", key)
+    return True

@@ -1,0 +1,91 @@
+"""What people do to tasks. Each of these runs inside `Ledger.write`."""
+
+from proxy.balances import Account, Task
+from proxy.ledger.books import Books, Entry
+from proxy.ledger.tables import AUDIT, TOOL_CALLS
+from proxy.ledger.trees import Claim, open_task
+from proxy.ledger.views import descendants, no_such_task
+from proxy.money import MAX_USD, NANOS_PER_USD
+from proxy.records import AuditEntry, ToolCall
+from proxy.refusal import Refusal, RefusedError, invalid
+
+PRUNED_AT_ONCE = 500
+
+
+def audit(books: Books, team: str, actor: str, action: str, target: str, nanos: int | None = None) -> None:
+    AUDIT.write(books.db, [AuditEntry(books.now_ms, team, actor, action, target, nanos)])
+
+
+def existing(books: Books, team: str, task_id: str) -> Task:
+    if task := books.task(team, task_id):
+        return task
+    raise no_such_task(task_id)
+
+
+def opened(books: Books, claim: Claim) -> Task:
+    task = open_task(books, claim)
+    if isinstance(task, Refusal):
+        raise RefusedError(task.code, task.message)
+    return task
+
+
+def create(books: Books, claim: Claim, base_nanos: int | None, key_hash: str, actor: str) -> Task:
+    team, task_id, _ = claim.account
+    if books.task(team, task_id):
+        raise RefusedError("conflict", f"Task {task_id!r} exists already. Choose another id.")
+    task = opened(books, claim)
+    task.base_nanos, task.key_hash = base_nanos, key_hash
+    audit(books, team, actor, "create", task_id, base_nanos)
+    return task
+
+
+def approve(books: Books, team: str, task_id: str, nanos: int, actor: str) -> None:
+    task = existing(books, team, task_id)
+    task.approved_nanos += nanos
+    if task.approved_nanos > MAX_USD * NANOS_PER_USD:
+        raise invalid(f"A task's approvals may come to at most {MAX_USD:,} dollars.")
+    task.stopped = task.hit_limit = False
+    # Whoever approves a task has seen the loops of its sub-tasks too.
+    looping = descendants(books.db, team, task_id, "awaits = 'loop'")
+    for each in (task, *(existing(books, team, other.id) for other in looping)):
+        each.awaits, each.awaits_mark = None, ""
+        each.memory.rejections.clear()
+        for seen in each.memory.conversations.values():
+            seen.forgiven_steps, seen.last_forgiven_step = seen.steps, seen.last_step
+    audit(books, team, actor, "approve", task_id, nanos)
+
+
+def stop(books: Books, team: str, task_id: str, actor: str) -> None:
+    task = existing(books, team, task_id)
+    task.stopped, task.awaits = True, None
+    audit(books, team, actor, "stop", task_id)
+
+
+def finish(books: Books, team: str, task_id: str, success: bool | None) -> None:
+    task = existing(books, team, task_id)
+    task.finished_at_ms, task.success = books.now_ms, success
+
+
+def report_tool_call(books: Books, tool_call: ToolCall) -> ToolCall:
+    """Returns the entry that stands, which is an earlier one if the id was reported before."""
+    key = [tool_call.team, tool_call.task, tool_call.id]
+    if earlier := TOOL_CALLS.select(books.db, "WHERE team = ? AND task = ? AND id = ? AND call_id = ''", key):
+        return earlier[0]
+    tool_call.at_ms = tool_call.sent_at_ms = books.now_ms
+    payer = Account(tool_call.team, tool_call.task, tool_call.agent)
+    books.charge_fee(tool_call.cost_nanos, books.standing(Entry(payer, books.now_ms)))
+    TOOL_CALLS.write(books.db, [tool_call])
+    return tool_call
+
+
+def prune(books: Books, days: int) -> bool:
+    """Removes a few old records, and never a balance. Returns whether there may be more."""
+    removed = [
+        books.db.run(
+            f"DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} WHERE at_ms < ? ORDER BY at_ms LIMIT ?)"
+            " RETURNING 1",
+            [books.now_ms - days * 86_400_000, PRUNED_AT_ONCE],
+        )
+        for table in ("calls", "tool_calls", "rule_sets")
+    ]
+    return any(len(rows) == PRUNED_AT_ONCE for rows in removed)
