@@ -88,7 +88,7 @@ $(MODEL):
 
 $(LITELLM):
 	$(PYTHON) -m venv --clear .cache/litellm
-	.cache/litellm/bin/python $(INSTALL) 'litellm[proxy]==1.114.2'
+	.cache/litellm/bin/python $(INSTALL) 'litellm[proxy]==1.114.1'
 
 .cache/tools/bin/llama-server:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.cache/tools" --channel conda-forge 'llama.cpp=*=cpu*' docker-compose
