@@ -102,6 +102,8 @@ class _History:
             if self.tokens > self._enough:
                 self._drop_turns()
         self._old_turns.append(turn)
+        if len({(block.item, block.call_id) for block, _, _ in turn.results}) < len(turn.results):
+            return  # an edit could not tell these results apart
         for block, count, retrieved in turn.results:
             (self._retrieved if retrieved else self._other_results).append((turn, block, count))
 

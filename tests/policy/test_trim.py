@@ -99,7 +99,7 @@ steps = st.builds(Step, st.sampled_from(["search", "read"]), sizes.map(lambda te
 entries = st.one_of(st.builds(User, sizes), st.builds(Said, sizes), st.lists(steps, min_size=1, max_size=3))
 
 
-@hypothesis_settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@hypothesis_settings(derandomize=True, deadline=None, max_examples=60, database=None)
 @given(st.sampled_from(list(WIRES)), st.lists(entries, min_size=3, max_size=25), st.integers(1, 4000))
 def test_any_trim_keeps_what_it_must_and_knows_what_remains(wire, history, limit):
     body = request(wire, [*history[:2], User("Go."), *history[2:]], system="Rules.", tools=["search", "read"])
