@@ -32,7 +32,8 @@ test-slow: $(DEV) ## Run the slow tests
 	$(BIN)/pytest -m slow $(ARGS)
 
 bench: $(DEV) $(LITELLM) ## Measure the proxy against a bare relay and LiteLLM; needs Linux, wrk and PostgreSQL
-	unshare -n sh -c 'ip link set lo up && exec "$$@"' - $(BIN)/python -m bench.speed $(ARGS)
+	unshare -n $$(test "$$(id -u)" = 0 || echo --map-current-user --keep-caps) \
+		sh -c 'ip link set lo up && exec "$$@"' - $(BIN)/python -m bench.speed $(ARGS)
 
 lint: $(DEV) ## Check style, types and the imports between folders
 	$(BIN)/ruff check .
@@ -88,7 +89,7 @@ $(MODEL):
 
 $(LITELLM):
 	$(PYTHON) -m venv --clear .cache/litellm
-	.cache/litellm/bin/python $(INSTALL) 'litellm[proxy]==1.114.1'
+	.cache/litellm/bin/python $(INSTALL) 'litellm[proxy]==1.108.22'
 
 .cache/tools/bin/llama-server:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.cache/tools" --channel conda-forge 'llama.cpp=*=cpu*' docker-compose

@@ -41,9 +41,11 @@ model_list:
       api_key: unused
       input_cost_per_token: 0.000002
       output_cost_per_token: 0.00001
-litellm_settings: {{telemetry: false}}
 """
-LITELLM_VARIABLES = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
+# Its own copies, instead of what it would download.
+LITELLM_LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+LITELLM_VARIABLES = {f"LITELLM_LOCAL_{name}": "True" for name in LITELLM_LOCAL}
+LITELLM_VARIABLES |= {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
 
 
 class BenchError(Exception):
