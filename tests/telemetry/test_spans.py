@@ -1,0 +1,85 @@
+import asyncio
+import os
+import sys
+
+import pytest
+from aiohttp import web
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from proxy.telemetry.spans import Spans
+from tests.support.components import run
+from tests.support.telemetry import a_call
+
+TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
+TRACEPARENT = f"00-{TRACE}-{PARENT}-01"
+
+
+@pytest.fixture
+async def collected(aiohttp_server, monkeypatch):
+    """The spans that have reached a collector, which the environment names."""
+    spans = []
+
+    async def collect(request):
+        for batch in ExportTraceServiceRequest.FromString(await request.read()).resource_spans:
+            assert attributes(batch.resource)["service.name"] == os.environ.get("OTEL_SERVICE_NAME", "spendgate")
+            spans.extend(span for scope in batch.scope_spans for span in scope.spans)
+        return web.Response()
+
+    app = web.Application()
+    app.router.add_post("/v1/traces", collect)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", str((await aiohttp_server(app)).make_url("")))
+    return spans
+
+
+def attributes(holder):
+    return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in holder.attributes}
+
+
+async def export(call, traceparent):
+    spans = Spans()
+    spans.call(call, "chat", "azure", traceparent)
+    await asyncio.to_thread(spans.close)
+
+
+async def test_a_call_is_a_span_under_its_caller(collected):
+    await export(a_call(), TRACEPARENT)
+    [span] = collected
+    assert (span.name, span.kind, span.status.code) == ("chat big", Span.SPAN_KIND_CLIENT, Status.STATUS_CODE_UNSET)
+    assert (span.trace_id.hex(), span.parent_span_id.hex()) == (TRACE, PARENT)
+    assert (span.start_time_unix_nano, span.end_time_unix_nano) == (17 * 10**17, 17 * 10**17 + 250 * 10**6)
+    assert attributes(span).items() >= {
+        ("gen_ai.operation.name", "chat"),
+        ("gen_ai.provider.name", "azure.ai.openai"),
+        ("gen_ai.request.model", "big"),
+        ("gen_ai.usage.input_tokens", 1000),
+        ("gen_ai.usage.output_tokens", 50),
+        ("spendgate.cost_usd", 0.1),
+    }
+
+
+async def test_a_refusal_is_an_error_and_a_bad_traceparent_is_ignored(collected, monkeypatch):
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "gate-eu")
+    await export(a_call(model="", outcome="refused", failure="budget_exceeded"), "nonsense")
+    [span] = collected
+    assert (span.name, span.parent_span_id, span.status.code) == ("chat big", b"", Status.STATUS_CODE_ERROR)
+    assert attributes(span)["error.type"] == "budget_exceeded"
+
+
+async def test_a_missing_extra_is_named(collected, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.http.trace_exporter", None)
+    await export(a_call(), None)
+    assert "spendgate[otel]" in caplog.text
+    assert collected == []
+
+
+async def test_grpc_is_declined(collected, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    await export(a_call(), None)
+    assert "http/protobuf" in caplog.text
+    assert collected == []
+
+
+def test_nothing_is_imported_without_an_endpoint():
+    script = "import sys, proxy.telemetry.spans as s; s.Spans().close(); print('opentelemetry' in sys.modules)"
+    assert run(sys.executable, "-c", script, env={"OTEL_EXPORTER_OTLP_ENDPOINT": ""}) == "False\n"
