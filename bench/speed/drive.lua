@@ -25,6 +25,7 @@ function init(args)
   path, mark, last_word, name = unpack(args, 1, 4)
   number, calls_per_task = tonumber(args[5]), tonumber(args[6])
   least_calls, least_seconds = tonumber(args[7]), tonumber(args[8])
+  wrk.headers["Content-Type"] = "application/json"
   for line in io.lines(path) do
     local parts, from = {}, 1
     repeat
@@ -63,8 +64,8 @@ function request()
   local lane = number % TASKS_AT_ONCE
   local turn = lane + math.floor(number / TASKS_AT_ONCE)
   local task = string.format("%s-%d-%d", name, lane, math.floor(turn / calls_per_task))
-  local headers = { ["Content-Type"] = "application/json", ["X-Task-Id"] = task, ["X-Agent-Id"] = "agent-" .. lane % 8 }
-  local text = wrk.format("POST", nil, headers, table.concat(bodies[turn % #bodies + 1], task))
+  wrk.headers["X-Task-Id"], wrk.headers["X-Agent-Id"] = task, "agent-" .. lane % 8
+  local text = wrk.format("POST", nil, nil, table.concat(bodies[turn % #bodies + 1], task))
   number, sent_at = number + 1, now()
   return text
 end

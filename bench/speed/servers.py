@@ -3,6 +3,7 @@
 import http.client
 import os
 import re
+import secrets
 import signal
 import subprocess
 import sys
@@ -45,7 +46,7 @@ model_list:
 # Its own copies, instead of what it would download.
 LITELLM_LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 LITELLM_VARIABLES = {f"LITELLM_LOCAL_{name}": "True" for name in LITELLM_LOCAL}
-LITELLM_VARIABLES |= {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
+LITELLM_VARIABLES |= {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR", "LITELLM_TELEMETRY_DISABLED": "True"}
 
 
 class BenchError(Exception):
@@ -56,8 +57,9 @@ class BenchError(Exception):
 class Server:
     name: str
     port: int
-    pid: int
+    process: subprocess.Popen[bytes]
     log: Path
+    key: str = ""  # that callers must send
     start_seconds: float = 0
     idle_mb: float = 0
     calls_sent: Counter[str] = field(default_factory=Counter)
@@ -91,7 +93,7 @@ class Server:
 
     def _read(self, name: str) -> list[str]:
         """One file of /proc for the process and for each descendant."""
-        texts, pids = [], [str(self.pid)]
+        texts, pids = [], [str(self.process.pid)]
         for pid in pids:
             with suppress(FileNotFoundError, ProcessLookupError):
                 texts.append(Path("/proc", pid, name).read_text())
@@ -132,7 +134,8 @@ class Rig:
         ):
             yield proxy
 
-    def litellm(self) -> AbstractContextManager[Server]:
+    @contextmanager
+    def litellm(self) -> Iterator[Server]:
         links = subprocess.check_output(["ip", "-brief", "link", "show", "up"], text=True)
         if [line.split()[0] for line in links.splitlines() if line.strip()] != ["lo"]:
             raise BenchError("LiteLLM is only run where loopback is the whole network: use `make bench`.")
@@ -140,7 +143,10 @@ class Rig:
         command = [LITELLM / "bin" / "litellm", "--config", self._write("litellm.yaml", LITELLM_FILE)]
         command += ["--host", "127.0.0.1", "--port", port]
         version = next(LITELLM.glob("lib/*/site-packages/litellm-*.dist-info")).stem.removeprefix("litellm-")
-        return self._serve(f"LiteLLM {version}", command, port, ready="/health/liveliness", **LITELLM_VARIABLES)
+        variables = LITELLM_VARIABLES | {"LITELLM_MASTER_KEY": f"sk-{secrets.token_hex(32)}"}
+        with self._serve(f"LiteLLM {version}", command, port, ready="/health/liveliness", **variables) as proxy:
+            proxy.key = variables["LITELLM_MASTER_KEY"]
+            yield proxy
 
     @property
     def _upstream_url(self) -> str:
@@ -165,7 +171,7 @@ class Rig:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             process = subprocess.Popen(pinned, cwd=ROOT, env=variables, start_new_session=True, **streams)
         try:
-            server = Server(name, port, process.pid, log)
+            server = Server(name, port, process, log)
             while server.get(ready) is None:
                 if process.poll() is not None or time.monotonic() > began + START_SECONDS:
                     raise server.failure("it did not start")

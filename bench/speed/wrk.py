@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,12 +37,13 @@ def send(server: Server, load: Load, *, seconds: float = 0, calls: int = 1, conn
         bodies.write_text("\n".join(load.bodies()), encoding="utf-8")
     script = Path(__file__).with_name("drive.lua")
     command = ["wrk", "-t1", f"-c{connections}", f"-d{round(seconds) + PATIENCE_SECONDS}", "-s", script]
+    if server.key:
+        command += ["-H", f"Authorization: Bearer {server.key}"]
     command += [server.url + CALL_PATH, "--", bodies, TASK, LAST_WORD, load.name]
     command += map(str, (server.calls_sent[load.name], load.calls_per_task, calls, seconds))
 
     cpu_before = server.cpu_seconds()
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
-    outcome = done.stdout.rpartition("outcome: ")[2]
+    outcome = _output(command, server).rpartition("outcome: ")[2]
     if not outcome.startswith("ok "):
         raise server.failure(f"{load.title}: {outcome.strip()}")
     time.sleep(0.05)  # work that follows a reply, such as settling, counts too
@@ -50,3 +52,15 @@ def send(server: Server, load: Load, *, seconds: float = 0, calls: int = 1, conn
     _, answered, took, *latencies = outcome.split()
     server.calls_sent[load.name] += int(answered)
     return Run(int(answered), float(took), cpu_seconds, list(map(float, latencies)) if connections == 1 else [])
+
+
+def _output(command: list[str | Path], server: Server) -> str:
+    """What wrk prints. It would go on knocking at a dead server's port, so that is watched for."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as wrk:
+        try:
+            while server.process.poll() is None:
+                with suppress(subprocess.TimeoutExpired):
+                    return wrk.communicate(timeout=0.5)[0].decode(errors="replace")
+        finally:
+            wrk.kill()
+    raise server.failure(f"it exited with {server.process.returncode}")
