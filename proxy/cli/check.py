@@ -25,7 +25,7 @@ def check(file: Annotated[Path, typer.Argument(envvar="SPENDGATE_CONFIG", help="
             typer.echo(printable(line), err=True)
         raise typer.Exit(1) from None
 
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = Console(file=typer.get_text_stream("stdout"), markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 1000  # a row stays on one line, for grep and diff
     for title, headings, rows in overview(settings):

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from proxy.money import NANOS_PER_USD
 from proxy.settings.section import Section, SettingError
-from proxy.settings.values import Count, Name, Names, Nanos, PositiveCount, Seconds, Share
+from proxy.settings.values import AnyCase, Count, Name, Names, Nanos, PositiveCount, Seconds, Share
 
 State = Literal["normal", "low", "critical", "exhausted"]
 STATES: tuple[State, ...] = ("normal", "low", "critical", "exhausted")
@@ -36,11 +36,11 @@ class Policy(Section):
 
     low: StateRule | None = Field(default_factory=StateRule)
     critical: StateRule | None = Field(default_factory=StateRule)
-    exhausted: Literal["reject", "ask"] = "reject"
+    exhausted: Annotated[Literal["reject", "ask"], AnyCase] = "reject"
     min_output_tokens: Count = 4096
     wait_seconds: Seconds = 120
-    untagged: Literal["allow", "reject"] = "allow"
-    hidden_input: Literal["allow", "reject"] = "allow"
+    untagged: Annotated[Literal["allow", "reject"], AnyCase] = "allow"
+    hidden_input: Annotated[Literal["allow", "reject"], AnyCase] = "allow"
 
     @cached_property
     def rules(self) -> dict[State, StateRule]:
@@ -119,5 +119,5 @@ class Quotes(Section):
     planner: Name | None = None
     confirm_above_nanos: Nanos = Field(NANOS_PER_USD // 2, alias="confirm_above_usd")
     ttl_seconds: Annotated[Seconds, Field(gt=0)] = 300
-    require: Literal["never", "auto", "always"] = "never"
+    require: Annotated[Literal["never", "auto", "always"], AnyCase] = "never"
     max_nanos: Nanos | None = Field(None, alias="max_usd")

@@ -2,16 +2,16 @@
 
 from datetime import datetime, time, timedelta
 from functools import lru_cache
-from typing import Literal
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
 from proxy.balances import Period
 from proxy.settings.section import Section
-from proxy.settings.values import Count, KeyHashes, Nanos, Timezone
+from proxy.settings.values import AnyCase, Count, KeyHashes, Nanos, Timezone
 
-Mode = Literal["enforce", "shadow"]
+Mode = Annotated[Literal["enforce", "shadow"], AnyCase]
 QUARTER_HOUR_MS = 15 * 60 * 1000  # every zone's midnight falls on one
 
 
@@ -22,7 +22,7 @@ class Quota(Section):
 
 
 class PeriodQuota(Quota):
-    per: Literal["day", "week", "month"] = "month"
+    per: Annotated[Literal["day", "week", "month"], AnyCase] = "month"
     timezone: Timezone = "UTC"
 
     def period(self, at_ms: int) -> Period:

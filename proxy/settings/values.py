@@ -99,6 +99,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else () if value is None else value
 
 
+AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 Nanos = Annotated[int, BeforeValidator(parse_nanos)]
 UsdPerMillion = Annotated[Decimal, BeforeValidator(parse_usd), Field(le=100_000)]
 Count = Annotated[int, BeforeValidator(_count)]

@@ -1,0 +1,82 @@
+"""Which price a name gets."""
+
+import time
+from decimal import Decimal
+
+import pytest
+from genai_prices import Usage as PublishedUsage
+from genai_prices import calc_price
+
+from proxy.metering.catalog import Catalog
+from proxy.money import dollars, exact_usd
+from proxy.settings.loader import PACKAGED_FILE
+from proxy.usage import Usage
+from tests.support.quota_file import load
+
+SHIPPED = Catalog(load(PACKAGED_FILE.read_text()))
+
+
+def tariff(catalog, name, tier=None, us_only=False):
+    return catalog.model(name, catalog.settings.serving(name)[0], int(time.time() * 1000)).tariff(tier, us_only)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("claude-opus-5-6", "claude-sonnet-5-6", "claude-opus-5-5", "claude-opus-5", "claude-haiku-4-5-20251001"),
+        *("gpt-6.3-astra", "gpt-5.6-luna", "gpt-4o-mini", "o3", "text-embedding-3-small"),
+    ],
+)
+def test_the_shipped_file_prices_the_models_that_clients_default_to(name):
+    assert tariff(SHIPPED, name).rates(1).input > 0
+
+
+def test_a_borrowed_price_is_an_estimate_and_an_own_one_is_not():
+    assert tariff(SHIPPED, "claude-opus-5-6").steps == tariff(SHIPPED, "claude-opus-5-5").steps
+    assert [tariff(SHIPPED, name).estimated for name in ("claude-opus-5-6", "claude-opus-5-5")] == [True, False]
+
+
+@pytest.mark.parametrize("name", ["gpt-6.3-astra", "gpt-5.6-luna", "gpt-4o", "claude-haiku-5-5", "claude-opus-5-5"])
+@pytest.mark.parametrize("input_tokens", [5_000, 100_000, 100_001, 272_000, 272_001])
+@pytest.mark.parametrize("tier", [None, "flex"])
+def test_a_cost_is_what_genai_prices_itself_works_out(name, input_tokens, tier):
+    counts = {"input_tokens": input_tokens, "output_tokens": 77, "cache_read_tokens": 900, "cache_write_tokens": 1100}
+    provider = SHIPPED.settings.serving(name)[0]
+    theirs = calc_price(PublishedUsage(**counts), name, provider_id=provider, price_context={"service_tier": tier})
+    assert (
+        Decimal(tariff(SHIPPED, name, tier).rates(input_tokens).femtos(Usage(**counts))) / 10**15 == theirs.total_price
+    )
+
+
+def test_a_date_keeps_the_price_and_any_other_ending_loses_it():
+    catalog = Catalog(load("models: {acme-small: {price: {input: 1, output: 2}}}"))
+    for name in ("acme-small-20270105", "acme-small-2027-01-05", "acme-small@20270105", "ACME-Small"):
+        assert tariff(catalog, name) == tariff(catalog, "acme-small")
+    for name in ("acme-small-pro", "acme-small-2", "acme", "x/acme-small", "acme-small-pro-20270105"):
+        assert tariff(catalog, name) is None
+
+
+def test_the_file_overrides_a_published_price_and_keeps_its_window():
+    catalog = Catalog(load("models: {gpt-4o: {price: {input: 7, output: 9}}}"))
+    assert tariff(catalog, "gpt-4o").rates(1)[:5] == tuple(rate * 10**9 for rate in (7, 9, 7, 7, 14))
+    assert catalog.model("gpt-4o", "local", 0).context_tokens == 128_000
+
+
+def test_a_dearer_tier_with_no_price_is_not_taken_for_the_standard_one():
+    catalog = Catalog(load("models: {m: {price: {input: 10, output: 10}}}"))
+    priority = tariff(catalog, "m", "priority")
+    assert (priority.rates(1).input, priority.estimated) == (20 * 10**9, True)
+    assert tariff(catalog, "m", us_only=True).rates(1).output == 11 * 10**9
+
+
+@pytest.mark.parametrize(
+    ("nanos", "exact", "for_people"),
+    [
+        (0, "0", "$0.00"),
+        (1, "0.000000001", "$0.000000001"),
+        (10**10, "10", "$10.00"),
+        (-22_020_000, "-0.02202", "-$0.022"),
+    ],
+)
+def test_money_is_written_without_an_exponent(nanos, exact, for_people):
+    assert (exact_usd(nanos), dollars(nanos)) == (exact, for_people)

@@ -1,0 +1,40 @@
+"""The input that a call is held for is at least what its provider bills."""
+
+import json
+from dataclasses import replace
+
+from proxy.dialects import DIALECTS
+from proxy.metering import size, tokens
+from proxy.wires import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
+from proxy.wires.body import Body
+from tests.support.recorded import exchanges
+
+WIRES = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES, "embeddings": EMBEDDINGS}
+
+
+def sizes(wire, request):
+    facts = wire.read(Body(json.dumps(request, separators=(",", ":"), ensure_ascii=False).encode()))
+    bound = size.bound(facts, stored_tokens=0)
+    return bound, replace(bound, tokens=sum(size.count_blocks(facts)), counted=True)
+
+
+def test_the_vocabulary_counts_as_o200k_base_does():
+    assert [tokens.count(text) for text in ("", "hello world", "antidisestablishmentarianism")] == [0, 2, 6]
+
+
+def test_the_margins_cover_every_recorded_request():
+    rows = [row for row in exchanges() if row["expected"] and not row["request"].get("background")]
+    short = [
+        row["id"]
+        for row in rows
+        for each in sizes(WIRES[row["wire"]], row["request"])
+        if each.upper(DIALECTS.get(row["provider"], DIALECTS["generic"])) < row["expected"]["input_tokens"]
+    ]
+    assert (len(rows), short) == (300, [])
+
+
+def test_the_markup_around_many_small_tool_calls_is_allowed_for():
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "t", "name": "ls", "input": {}}]}
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t", "content": "ok"}]}
+    _, counted = sizes(MESSAGES, {"model": "m", "messages": [call, result] * 500})
+    assert counted.upper(DIALECTS["anthropic"]) > counted.tokens + 500 * 72  # the most seen for one call
