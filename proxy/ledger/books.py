@@ -165,5 +165,5 @@ class Books:
         if self._pooled is None:
             self.save()
             sql = "SELECT upstream, SUM(pooled_tokens) FROM holds WHERE lease = ? GROUP BY upstream"
-            self._pooled = {name: tokens for name, tokens in self.db.run(sql, [self._lease])}
+            self._pooled = dict(self.db.run(sql, [self._lease]))
         return self._pooled.get(upstream, 0)

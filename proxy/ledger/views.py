@@ -67,7 +67,7 @@ def descendants(db: Database, team: str, task_id: str, condition: str = "TRUE") 
 
 
 def with_balances(db: Database, tasks: Sequence[Task]) -> list[TaskView]:
-    found = {}
+    found: dict[Account, Balance] = {}
     for marks, values in in_steps([(task.team, task.id) for task in tasks]):
         rest = f"JOIN (VALUES {marks}) AS wanted ON team = column1 AND task = column2 AND agent = ''"
         found |= {balance.account: balance for balance in BUDGETS.select(db, rest, values)}

@@ -1,0 +1,33 @@
+"""Which of the cheaper models a state moves a call to."""
+
+from proxy.balances import Conversation
+from proxy.facts import Facts
+from proxy.policy.case import Offer
+from proxy.usage import Usage
+
+
+def first_choice(
+    offers: list[Offer], steps: int, facts: Facts, seen: Conversation, tokens: int, left_nanos: int | None
+) -> int:
+    """An index into `offers`, which go from the model asked for to the cheapest."""
+    target = min(steps, len(offers) - 1)
+    current = next((index for index, offer in enumerate(offers) if offer.model.name == seen.model), None)
+    if current is None:
+        return target
+    if current >= target:
+        return current  # going back up would give up the cache once more
+    if not seen.warm_tokens or left_nanos is None:
+        return target
+
+    warm = min(seen.warm_tokens, tokens)
+    staying = _femtos(offers[current], facts, seen, tokens, warm)
+    moving, moved = (_femtos(offers[target], facts, seen, tokens, cached) for cached in (0, warm))
+    calls_left = max(1, left_nanos * 10**6 // max(1, staying))
+    return current if calls_left * staying < moving + (calls_left - 1) * moved else target
+
+
+def _femtos(offer: Offer, facts: Facts, seen: Conversation, tokens: int, cached: int) -> int:
+    tariff = offer.model.tariff(facts.tier, facts.us_only)
+    assert tariff, "an offer has a price"
+    written = tokens - cached if seen.writes_cache else 0
+    return tariff.rates(tokens).femtos(Usage(tokens, seen.output_tokens, cached, written))

@@ -1,0 +1,41 @@
+"""The quota file's `routes`: a rule's own answer, a small model, or a large one after a failure."""
+
+import re
+
+from proxy.balances import Memory
+from proxy.facts import Facts
+from proxy.policy.case import Answer, Case
+from proxy.settings.behaviour import Route
+from proxy.settings.schema import Settings
+from proxy.settings.values import matches
+
+MAX_MATCHED_CHARACTERS = 4096  # a longer text matches no rule, so that no pattern can stall the proxy
+
+
+def route(case: Case, settings: Settings, memory: Memory, last_failed: bool) -> Answer | str | None:
+    """An answer, or the model to ask instead."""
+    for rule in settings.routes if case.facts.choices else ():
+        if not applies(rule, case.account.agent, case.step):
+            continue
+        match = rule.match and _search(rule.match, case.facts)
+        if rule.match and not match:
+            continue
+        if rule.reply is not None:
+            return Answer(match.expand(rule.reply) if match else rule.reply)
+        has_failed = case.is_retry or last_failed or step_key(case.account.agent, case.step) in memory.failed_steps
+        return (has_failed and rule.escalate_to) or rule.model
+    return None
+
+
+def applies(rule: Route, agent: str, step: str) -> bool:
+    pairs = (rule.agent, agent), (rule.step, step)
+    return all(name and matches(pattern, name) for pattern, name in pairs if pattern)
+
+
+def step_key(agent: str, step: str) -> str:
+    return step or agent
+
+
+def _search(pattern: re.Pattern[str], facts: Facts) -> re.Match[str] | None:
+    text = next((block.text for block in reversed(facts.blocks) if block.kind == "user"), "")
+    return pattern.search(text) if len(text) <= MAX_MATCHED_CHARACTERS else None

@@ -1,0 +1,18 @@
+"""Which tools a call may not use."""
+
+from proxy.money import dollars
+from proxy.policy.case import Bar
+from proxy.settings.schema import Settings
+from proxy.settings.values import matches
+
+
+def why_forbidden(bar: Bar, name: str, settings: Settings) -> str | None:
+    tool = settings.tool(name)
+    kinds = {"all": True, "side_effects": tool.side_effects, "retrieval": tool.retrieval, "paid": tool.nanos > 0}
+    if any(kinds[pattern] if pattern in kinds else matches(pattern, name) for pattern in bar.patterns):
+        return "little budget is left"
+    if bar.read_only and tool.side_effects:
+        return "several tool calls in a row have failed, so only read-only tools may run until one succeeds"
+    if bar.affordable_nanos is not None and tool.nanos > bar.affordable_nanos:
+        return f"it costs {dollars(tool.nanos)}, which is more than the budget has left"
+    return None
