@@ -44,6 +44,7 @@ class Facts:
     searches: int = 0  # the most that the provider is expected to run
     other_models: list[str] = field(default_factory=list)  # that the provider may call as well
     continues: str | None = None  # the stored reply that it builds on
+    stored_tokens: int = 0  # in that reply and its context, by the ledger
     provider_bound: bool = False  # it holds state that only its own provider can read
     unfit_models: list[re.Pattern[str]] = field(default_factory=list)  # the names of those that would reject it
 

@@ -51,6 +51,10 @@ class RefusedError(Exception):
         super().__init__(message)
         self.refusal = Refusal(code, message, details)
 
+    @classmethod
+    def of(cls, refusal: Refusal) -> "RefusedError":
+        return cls(refusal.code, refusal.message, **refusal.details)
+
 
 def invalid(message: str) -> RefusedError:
     return RefusedError("invalid_request", message)

@@ -35,6 +35,7 @@ class Batcher:
         self.tickets: dict[Ticket, _Pending] = {}  # in order of arrival
         self.settlements: dict[Settlement, _Pending] = {}
         self.is_closing = False
+        self.is_away = False
         self._writer = writer
         self._thread = thread
         self._timing = timing
@@ -42,7 +43,6 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
         self._work = asyncio.Event()
         self._thorough = False
-        self._is_away = False
         self._answered_at = time.monotonic()
 
     def admit(self, ticket: Ticket) -> asyncio.Future[bool]:
@@ -65,7 +65,7 @@ class Batcher:
             thorough, self._thorough = self._thorough, False
             self.tickets = {ticket: pending for ticket, pending in self.tickets.items() if not pending.written.done()}
             await self._commit(list(self.settlements)[:MAX_SETTLEMENTS], list(self.tickets), thorough)
-            if self.settlements and not self._is_away:
+            if self.settlements and not self.is_away:
                 self._work.set()
 
     async def watch_for_ever(self) -> None:
@@ -92,9 +92,9 @@ class Batcher:
         try:
             lapsed = await self._loop.run_in_executor(self._thread, self._writer.commit, settlements, tickets, thorough)
         except UnavailableError as error:
-            if not self._is_away:
+            if not self.is_away:
                 log.error("the ledger is away, so calls are refused: %s", error)
-            self._is_away = True
+            self.is_away = True
             for pending in self.settlements.values():
                 pending.end(written=False)  # the reply goes out, and the settlement stays to be tried again
             for ticket in tickets:
@@ -102,9 +102,9 @@ class Batcher:
         except Exception as bug:  # noqa: BLE001 - it must cost only the call that met it
             await self._isolate(settlements, tickets, bug)
         else:
-            if self._is_away:
+            if self.is_away:
                 log.warning("the ledger is back")
-            self._is_away, self._answered_at = False, time.monotonic()
+            self.is_away, self._answered_at = False, time.monotonic()
             for settlement in settlements:
                 self.settlements.pop(settlement).end(written=True)
             for ticket in tickets:

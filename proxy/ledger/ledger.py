@@ -99,6 +99,11 @@ class Ledger:
         """Tells whether it is written yet. If not, or if nobody waits to hear, it is tried until it is."""
         return self._batcher.settle(settlement)
 
+    async def check(self) -> None:
+        await self.look_up(lambda db: db.run("SELECT version FROM ledger_format"))
+        if self._batcher.is_away:  # a full disk can still be read
+            raise _away()
+
     def dismiss_waiters(self) -> None:
         """From now on, as the process is about to end."""
         self._batcher.is_closing = True

@@ -25,7 +25,7 @@ def existing(books: Books, team: str, task_id: str) -> Task:
 def opened(books: Books, claim: Claim) -> Task:
     task = open_task(books, claim)
     if isinstance(task, Refusal):
-        raise RefusedError(task.code, task.message)
+        raise RefusedError.of(task)
     return task
 
 

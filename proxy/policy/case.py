@@ -72,6 +72,7 @@ class Answer:
 class Denial:
     refusal: Refusal
     blocker: Account | None = None  # the budget that is exhausted for it
+    needed: int = 0  # of that budget
     may_ask: bool = False  # a person can approve more
 
 

@@ -26,8 +26,8 @@ def fit(offers: Iterable[Offer], budgets: list[Budget], standing: Standing, floo
         f": its worst case on {offer.model.name}, with {offer.worst.input_tokens:,} tokens in"
         f" and {offer.worst.tokens(offer.output_limit) - offer.worst.input_tokens:,} out"
     )
-    refusal = exceeded(budget, budget.need(offer.worst, offer.output_limit), explanation)
-    return Denial(refusal, budget.balance.account, may_ask=_is_approvable(budget))
+    needed = budget.need(offer.worst, offer.output_limit)
+    return Denial(exceeded(budget, needed, explanation), budget.balance.account, needed, _is_approvable(budget))
 
 
 def queues_for(offer: Offer, input_tokens: int, budgets: list[Budget], standing: Standing) -> frozenset[Queue]:

@@ -39,14 +39,13 @@ class Market:
             if isinstance(offer, Offer):
                 return offer
             refusal = offer
-        return refusal or Refusal("unknown_model", f"No upstream serves {name!r}. Add it to an upstream's `models`.")
+        return refusal or no_upstream(name)
 
     def _offer_at(self, name: str, upstream_name: str, is_last: bool) -> Offer | Refusal:
         case, facts, size = self.case, self.case.facts, self.size
         upstream = self.catalog.settings.upstreams[upstream_name]
-        if case.has_our_key and upstream.api_key_env and not upstream.api_key:
-            cause = f"The proxy has no key for upstream {upstream_name!r}"
-            return Refusal("forbidden", f"{cause}. Set {upstream.api_key_env} where it runs, and restart it.")
+        if case.has_our_key and (refusal := lacks_key(upstream_name, upstream)):
+            return refusal
         models, tariffs = [], []
         for each in (name, *facts.other_models):
             model = self.catalog.model(each, upstream_name, self.at_ms)
@@ -95,6 +94,18 @@ class Market:
             return True  # the call could have gone there as it was
         needs_callers_key = not self.case.has_our_key and not (home.api_key and target.api_key)
         return home.dialect is target.dialect and not facts.provider_bound and not needs_callers_key
+
+
+def no_upstream(model: str) -> Refusal:
+    return Refusal("unknown_model", f"No upstream serves {model!r}. Add it to an upstream's `models`.")
+
+
+def lacks_key(name: str, upstream: Upstream) -> Refusal | None:
+    """For a caller with no provider's key of its own. An upstream that names no variable is taken to need none."""
+    if upstream.api_key or not upstream.api_key_env:
+        return None
+    remedy = f"Set {upstream.api_key_env} where it runs, and restart it."
+    return Refusal("forbidden", f"The proxy has no key for upstream {name!r}. {remedy}")
 
 
 def too_long(tokens: int, maximum: int, cause: str) -> Refusal:

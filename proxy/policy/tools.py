@@ -4,6 +4,7 @@ from proxy.money import dollars
 from proxy.policy.case import Bar
 from proxy.settings.schema import Settings
 from proxy.settings.values import matches
+from proxy.usage import Reading
 
 
 def why_forbidden(bar: Bar, name: str, settings: Settings) -> str | None:
@@ -15,4 +16,12 @@ def why_forbidden(bar: Bar, name: str, settings: Settings) -> str | None:
         return "several tool calls in a row have failed, so only read-only tools may run until one succeeds"
     if bar.affordable_nanos is not None and tool.nanos > bar.affordable_nanos:
         return f"it costs {dollars(tool.nanos)}, which is more than the budget has left"
+    return None
+
+
+def objection(bar: Bar | None, settings: Settings, reading: Reading) -> str | None:
+    """What to tell the caller instead, if the reply calls a forbidden tool."""
+    for use in reading.tool_uses.values():
+        if bar and (cause := why_forbidden(bar, use.name, settings)):
+            return f"spendgate held back a call of the tool {use.name}: {cause}. The tool was not run."
     return None

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from proxy.balances import Account, Period
 from proxy.settings.behaviour import Breaker, Policy, Quotes, Route, Tool
 from proxy.settings.providers import ModelEntry, Upstream
 from proxy.settings.quotas import Agent, Mode, PeriodQuota, Quota, Quotas, Team, TurnQuota
@@ -65,6 +66,10 @@ class Settings(Section):
     @cached_property
     def dearest_tool_nanos(self) -> int:
         return max((tool.nanos for tool in self.tools.values()), default=0)
+
+    def period(self, account: Account, at_ms: int) -> Period:
+        """Of everyone's budget or a team's."""
+        return (self.terms(account.team, "").team if account.team else self.quotas.everyone).period(at_ms)
 
     # The lookups below run on every call, so each remembers its answers.
 

@@ -1,0 +1,3 @@
+from proxy.cli.main import app
+
+app(prog_name="spendgate")

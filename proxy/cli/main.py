@@ -1,0 +1,17 @@
+"""The `spendgate` command. Each sub-command imports what it needs when it runs, so that the others start quickly."""
+
+import typer
+
+from proxy.cli import check, serve, steer
+
+app = typer.Typer(
+    help="A reverse proxy that puts agents on a budget.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # those would print local variables, and so keys
+)
+app.command()(serve.serve)
+app.command()(check.check)
+app.command()(steer.key)
+app.command()(steer.approve)
+app.command()(steer.stop)

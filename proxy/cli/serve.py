@@ -1,0 +1,83 @@
+"""The command `serve`."""
+
+import os
+import signal
+from enum import StrEnum, auto
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from proxy.cli.options import Config, Ledger, default_ledger
+from proxy.cli.starting import run_proxy
+
+if TYPE_CHECKING:
+    from proxy.web.server import Options, Running
+
+
+class Level(StrEnum):
+    debug = auto()
+    info = auto()
+    warning = auto()
+    error = auto()
+
+
+def serve(
+    config: Config = None,
+    ledger: Ledger = None,
+    host: Annotated[str, typer.Option(envvar="SPENDGATE_HOST", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(envvar="SPENDGATE_PORT", min=0, max=65535, help="0 takes any free one.")] = 8787,
+    allow_keyless: Annotated[
+        bool,
+        typer.Option(
+            "--allow-keyless", envvar="SPENDGATE_ALLOW_KEYLESS", help="With no teams, listen beyond loopback anyway."
+        ),
+    ] = False,
+    log_level: Annotated[Level, typer.Option(envvar="SPENDGATE_LOG_LEVEL", case_sensitive=False)] = Level.info,
+) -> None:
+    """Run the proxy."""
+    from proxy.gateway.identity import Access
+    from proxy.settings.loader import PACKAGED_FILE
+    from proxy.telemetry.log import configure
+    from proxy.web.server import Options
+
+    configure(log_level)
+    admin, metrics = (os.environ.get(f"SPENDGATE_{name}_KEY", "").strip() or None for name in ("ADMIN", "METRICS"))
+    access = Access(admin_key=admin, metrics_key=metrics)
+    run_proxy(_serve(Options(config or PACKAGED_FILE, ledger or default_ledger(), host, port, allow_keyless, access)))
+
+
+async def _serve(options: "Options") -> None:
+    import asyncio
+
+    from proxy.web.server import running
+
+    told_to_stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    signals = signal.SIGINT, signal.SIGTERM
+    for number in signals:
+        loop.add_signal_handler(number, told_to_stop.set)
+    async with running(options) as proxy:
+        typer.echo(_banner(proxy))
+        await told_to_stop.wait()
+        typer.echo("Finishing the calls in flight. A second signal ends at once.", err=True)
+        for number in signals:
+            loop.add_signal_handler(number, os._exit, 128 + number)
+
+
+def _banner(proxy: "Running") -> str:
+    services = proxy.services
+    lines = [
+        f"spendgate is listening on {proxy.url}",
+        f"  OPENAI_BASE_URL={proxy.url}/v1",
+        f"  ANTHROPIC_BASE_URL={proxy.url}",
+        f"  console     {proxy.url}/console",
+        f"  quota file  {services.live.path.resolve()}",
+        f"  ledger      {services.ledger.name}",
+    ]
+    for name, upstream in services.settings.upstreams.items():
+        variable = upstream.api_key_env
+        others = "no key" if services.settings.teams else "the caller's own key"
+        whose = (
+            f"the key in {variable}" if upstream.api_key else f"{others}{f' ({variable} is not set)' * bool(variable)}"
+        )
+        lines.append(f"  upstream    {name} uses {whose}")
+    return "\n".join(lines)

@@ -1,0 +1,29 @@
+"""Running a command that starts a proxy."""
+
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import typer
+
+from proxy.cli.client import fail
+
+T = TypeVar("T")
+
+
+def run_proxy(main: Coroutine[Any, Any, T]) -> T:
+    """A proxy that can't start ends the command with the cause."""
+    import uvloop
+
+    from proxy.ledger.database import LedgerError
+    from proxy.settings.loader import QuotaFileError
+    from proxy.web.server import StartError
+
+    try:
+        return uvloop.run(main)
+    except QuotaFileError as error:
+        typer.echo(str(error), err=True)
+        raise typer.Exit(1) from None
+    except LedgerError as error:
+        fail(f"can't open the ledger: {error}")
+    except StartError as error:
+        fail(str(error))

@@ -1,0 +1,114 @@
+"""One call as the ledger sees it: judged before it is held, and reviewed before it is charged."""
+
+import random
+import time
+from collections.abc import Callable
+
+from proxy.balances import Standing, Wait
+from proxy.events import Event
+from proxy.gateway.inbound import Inbound
+from proxy.metering.catalog import Catalog
+from proxy.policy import aftermath, whatif
+from proxy.policy.budgets import enforced, left_nanos, task_limit_nanos
+from proxy.policy.case import Answer, Case, Decision, Deferral, Denial, Grant, NeedsCount
+from proxy.policy.decide import decide
+from proxy.records import Call, Hold
+from proxy.refusal import Refusal
+from proxy.wires.body import to_json
+
+_BUSY = Refusal("budget_busy", "Calls in flight held the budget or the pool for as long as this one could wait. Retry.")
+
+
+class Flight:
+    """`judge` and `review` run on the ledger's thread, under its lock, and again if their transaction fails."""
+
+    def __init__(
+        self, inbound: Inbound, case: Case, at_ms: int, catalog: Callable[[], Catalog], notify: Callable[[Event], None]
+    ) -> None:
+        facts = inbound.facts
+        self.inbound = inbound
+        self.case = case
+        self.began_at = time.monotonic()
+        self.call = Call(
+            f"{time.time_ns():016x}{random.getrandbits(32):08x}", at_ms, *case.account, case.step, facts.model
+        )
+        self.call.asked_output_tokens, self.call.choices, self.call.tier = facts.output_limit, facts.choices, facts.tier
+        self.call.retry_reason = inbound.attribution.retry_reason
+        self.call.request_hash, self.call.conversation = case.request_hash, case.conversation
+        self.decision = Decision(NeedsCount())
+        self.hold: Hold | None = None
+        self.fees_nanos = 0
+        self.remaining_nanos: int | None = None
+        self._catalog = catalog
+        self._notify = notify
+
+    def judge(self, standing: Standing) -> Hold | Wait | None:
+        call, catalog, refusal = self.call, self._catalog(), self.inbound.refusal
+        settings = catalog.settings
+        self.decision = Decision(Denial(refusal)) if refusal else decide(self.case, standing, catalog)
+        call.at_ms, call.state, verdict = standing.at_ms, self.decision.state, self.decision.verdict
+        if isinstance(verdict, Grant):
+            if self.case.facts.stream:  # its headers leave before its cost is known
+                self.remaining_nanos = left_nanos(enforced(standing, settings.terms(call.team, call.agent), settings))
+            return self._hold(verdict)
+        if isinstance(verdict, Deferral):
+            return Wait(verdict.queues, _BUSY)
+        if isinstance(verdict, Denial) and verdict.may_ask and settings.policy.exhausted == "ask":
+            self._ask(verdict, standing)
+            return Wait(frozenset(), verdict.refusal)
+        return None
+
+    def close(self, verdict: Grant | Answer | Refusal) -> None:
+        """Writes the final verdict into the call's record."""
+        call = self.call
+        if isinstance(verdict, Refusal):
+            call.failure, call.status, call.reason = verdict.code, verdict.status, verdict.message
+        elif isinstance(verdict, Answer):
+            call.outcome, call.status, call.actions, call.reason = "ok", 200, "route", "A route's rule answered."
+        elif self.hold:
+            call.model, call.upstream, call.hold_nanos = self.hold.model, self.hold.upstream, self.hold.nanos
+            call.actions = ",".join(verdict.actions)
+            if reason := "; ".join(verdict.reasons):
+                call.reason = f"{reason[0].upper()}{reason[1:]}."
+
+    def review(self, standing: Standing) -> None:
+        call, catalog, verdict = self.call, self._catalog(), self.decision.verdict
+        settings = catalog.settings
+        terms = settings.terms(call.team, call.agent)
+        if terms.shadow and call.is_charged:
+            result = whatif.what_if(call, standing, catalog)
+            whatif.note_savings(call, result, standing)
+            call.shadow = to_json(result.as_json())
+
+        budgets = enforced(standing, terms, settings)
+        for budget in budgets:
+            budget.spent += budget.pick(
+                call.cost_nanos + self.fees_nanos, call.input_tokens + call.output_tokens, call.is_charged
+            )
+        self.remaining_nanos = left_nanos(budgets)
+        events = aftermath.remember(standing, self.case, self.decision, call, settings)
+        if settings.webhook_url_env:
+            events += aftermath.announce(budgets, verdict.blocker if isinstance(verdict, Denial) else None, settings)
+        for event in events:
+            self._notify(event)
+
+    def _hold(self, grant: Grant) -> Hold:
+        call, offer = self.call, grant.offer
+        worst, limit = offer.worst, offer.output_limit
+        return Hold(
+            *(call.id, call.at_ms, call.team, call.task, call.agent, call.step, call.requested_model),
+            model=offer.model.name,
+            upstream=offer.upstream_name,
+            nanos=worst.nanos(limit),
+            input_tokens=worst.input_tokens,
+            output_tokens=worst.tokens_per_token * limit,
+            pooled_tokens=grant.input_tokens + limit,
+        )
+
+    def _ask(self, denial: Denial, standing: Standing) -> None:
+        [task] = [task for task in standing.lineage if denial.blocker and task.id == denial.blocker.task]
+        [balance] = [balance for balance in standing.balances if balance.account == denial.blocker]
+        limit = task_limit_nanos(task, self._catalog().settings.terms(task.team, "").task)
+        if aftermath.flag(task, "approval", str(limit), standing.at_ms):
+            amounts = limit, balance.spent_nanos, denial.needed
+            self._notify(Event("approval", task.team, task.id, "task", task.id, "exhausted", *amounts))

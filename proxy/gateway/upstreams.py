@@ -1,0 +1,92 @@
+"""How a request reaches a provider: its address, its headers, and a client with a proxy's manners."""
+
+import ipaddress
+import urllib.request
+from collections.abc import Awaitable, Mapping
+from functools import lru_cache
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from proxy import keys
+from proxy.gateway.attribution import OUR_HEADERS
+from proxy.gateway.identity import KEY_HEADERS, Access
+from proxy.settings.providers import Upstream
+
+CONNECT_SECONDS = 10
+IDLE_SECONDS = 4  # under what servers allow, so that a request never meets a connection as it closes
+NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+
+# These describe one connection, or a body's encoding on it.
+_HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "proxy-authenticate"}
+_HOP_BY_HOP |= {"proxy-authorization", "proxy-connection", "content-length", "content-encoding"}
+_NOT_SENT = _HOP_BY_HOP | {"host", "expect", "accept-encoding", *map(str.lower, OUR_HEADERS)}
+
+
+class Upstreams:
+    def __init__(self, access: Access) -> None:
+        self._secrets = {access.admin_key, access.metrics_key}
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),  # one caller's cookies are not another's
+            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
+            max_line_size=1 << 16,
+            max_field_size=1 << 16,
+        )
+
+    def send(
+        self, upstream: Upstream, path: str, query: str, headers: Mapping[str, str], data: bytes | None
+    ) -> Awaitable[aiohttp.ClientResponse]:
+        url, proxy = _address(upstream.base_url, upstream.dialect_name, path, query)
+        method, sent = "GET" if data is None else "POST", self._headers(upstream, headers)
+        return self._session.request(method, url, data=data, headers=sent, proxy=proxy, allow_redirects=False)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _headers(self, upstream: Upstream, given: Mapping[str, str]) -> CIMultiDict[str]:
+        headers = _end_to_end(given, _NOT_SENT)
+        headers.setdefault("Content-Type", "application/json")
+        for name in KEY_HEADERS:
+            if name in headers and (upstream.api_key or any(map(self._is_ours, headers.getall(name)))):
+                del headers[name]
+        if key := upstream.api_key:
+            name = upstream.dialect.key_header
+            headers[name] = f"Bearer {key}" if name == "Authorization" else key
+        return headers
+
+    def _is_ours(self, value: str) -> bool:
+        return any(word.startswith(keys.PREFIX) or word in self._secrets for word in value.split())
+
+
+def reply_headers(reply: aiohttp.ClientResponse) -> CIMultiDict[str]:
+    return _end_to_end(reply.headers, _HOP_BY_HOP)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _end_to_end(headers: Mapping[str, str], unwanted: set[str]) -> CIMultiDict[str]:
+    if named := headers.get("Connection"):
+        unwanted = unwanted | {name.strip() for name in named.lower().split(",")}
+    return CIMultiDict([(name, value) for name, value in headers.items() if name.lower() not in unwanted])
+
+
+@lru_cache(256)
+def _address(base_url: str, dialect_name: str, path: str, query: str) -> tuple[URL, str | None]:
+    """The URL, and the HTTP proxy that the environment names for it."""
+    base = URL(base_url)
+    root = base.raw_path.rstrip("/")
+    if dialect_name == "anthropic" and not root.endswith("/v1"):  # its SDKs are given the URL without
+        root += "/v1"
+    query = "&".join(filter(None, (base.raw_query_string, query)))
+    url = URL.build(
+        scheme=base.scheme, authority=base.raw_authority, path=root + path, query_string=query, encoded=True
+    )
+    is_direct = is_loopback(base.host or "") or urllib.request.proxy_bypass(base.host or "")
+    return url, None if is_direct else urllib.request.getproxies().get(base.scheme)

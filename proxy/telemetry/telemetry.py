@@ -1,0 +1,26 @@
+"""All the ways in which the proxy tells what it did."""
+
+import asyncio
+from collections.abc import Callable
+
+from proxy.records import Call
+from proxy.settings.schema import Settings
+from proxy.telemetry.log import log_call
+from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.spans import Spans
+from proxy.telemetry.webhook import Webhook
+
+
+class Telemetry:
+    def __init__(self, settings: Callable[[], Settings]) -> None:
+        self.metrics = Metrics()
+        self.spans = Spans()
+        self.webhook = Webhook(settings)
+
+    def call(self, call: Call, overrun_nanos: int = 0) -> None:
+        self.metrics.call(call, overrun_nanos)
+        log_call(call)
+
+    async def close(self) -> None:
+        await self.webhook.close()
+        await asyncio.to_thread(self.spans.close)

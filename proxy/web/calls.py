@@ -1,0 +1,46 @@
+"""The routes under /v1, which clients take for a provider's."""
+
+from functools import partial
+
+from aiohttp import web
+
+from proxy.gateway.free import FreeRelay
+from proxy.refusal import RefusedError
+from proxy.web.services import SERVICES
+from proxy.wires import WIRES
+from proxy.wires.wire import Wire
+
+
+async def metered(wire: Wire, request: web.Request) -> web.StreamResponse:
+    gateway = request.app[SERVICES].gateway
+    return await gateway.serve(await gateway.receive(request, wire))
+
+
+async def list_models(request: web.Request) -> web.Response:
+    return await (await _free(request)).list_models()
+
+
+async def count_tokens(request: web.Request) -> web.Response:
+    return await (await _free(request)).count_tokens()
+
+
+async def unknown(request: web.Request) -> web.Response:
+    paths = ", ".join(f"/v1{wire.path}" for wire in WIRES)
+    raise RefusedError(
+        "not_found",
+        f"There is no {request.method} {request.path[:200]}: what spendgate can't meter, it does not relay."
+        f" It meters POST to {paths}.",
+    )
+
+
+async def _free(request: web.Request) -> FreeRelay:
+    services = request.app[SERVICES]
+    caller = await services.identity.identify(request.headers)
+    return FreeRelay(request, caller, services.settings, services.gateway.upstreams)
+
+
+routes = [
+    *(web.post(f"/v1{wire.path}", partial(metered, wire)) for wire in WIRES),
+    web.get("/v1/models", list_models, allow_head=False),
+    web.post("/v1/messages/count_tokens", count_tokens),
+]

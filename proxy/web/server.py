@@ -1,0 +1,112 @@
+"""Starting a proxy, and ending it with every call settled."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from aiohttp import web
+
+from proxy.gateway.gateway import Gateway
+from proxy.gateway.identity import Access, Identity
+from proxy.gateway.upstreams import is_loopback
+from proxy.ledger import steering
+from proxy.ledger.ledger import Ledger
+from proxy.ledger.writer import Timing
+from proxy.metering.catalog import vet
+from proxy.refusal import RefusedError
+from proxy.settings.live import LiveSettings
+from proxy.settings.schema import Settings
+from proxy.telemetry.telemetry import Telemetry
+from proxy.text import storable
+from proxy.web.app import create_app
+from proxy.web.services import Services
+
+DRAIN_SECONDS = 900  # a longer call is cut short, and charged by estimate
+PRUNE_SECONDS = 60
+
+
+class StartError(Exception):
+    pass
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    config: Path
+    ledger: str
+    host: str = "127.0.0.1"
+    port: int = 0  # any that is free
+    allow_keyless: bool = False
+    access: Access = field(default_factory=Access)
+    adjust: Callable[[Settings], Settings] = lambda same: same
+    clock: Callable[[], int] = now_ms
+    timing: Timing = field(default_factory=Timing)
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    url: str
+    services: Services
+
+
+@asynccontextmanager
+async def running(options: Options) -> AsyncIterator[Running]:
+    """Raises QuotaFileError, LedgerError or StartError if it can't start."""
+    live = LiveSettings(options.config, vet, options.adjust)
+    access = replace(options.access, is_loopback=is_loopback(options.host))
+    if not (live.current.teams or access.is_loopback or options.allow_keyless):
+        raise StartError(
+            f"with no `teams` in the quota file, anyone who reaches {options.host} could spend."
+            " Add a team (see `spendgate key`), or pass --allow-keyless"
+        )
+
+    async with AsyncExitStack() as stack:
+        telemetry = Telemetry(lambda: live.current)
+        stack.push_async_callback(telemetry.close)
+        ledger = Ledger(options.ledger, lambda: live.current.period, options.clock, options.timing, telemetry.call)
+        await stack.enter_async_context(ledger.opened())
+        identity = Identity(access, live, ledger)
+        gateway = Gateway(live, ledger, identity, telemetry, options.clock)
+        stack.push_async_callback(gateway.upstreams.close)
+        services = Services(live, ledger, identity, gateway, telemetry, options.clock)
+        for chore in (gateway.watch_for_ever(), live.follow(lambda: _note_reload(services)), _prune_for_ever(services)):
+            stack.callback(asyncio.create_task(chore).cancel)
+
+        runner = web.AppRunner(
+            create_app(services),
+            access_log=None,
+            auto_decompress=False,  # so that a bad encoding gets an error in the route's shape
+            shutdown_timeout=DRAIN_SECONDS,
+            max_field_size=1 << 16,
+        )
+        await runner.setup()
+        stack.push_async_callback(gateway.drain)  # the server forgets the calls whose callers have left
+        stack.push_async_callback(runner.cleanup)
+        stack.callback(ledger.dismiss_waiters)
+        try:
+            await web.TCPSite(runner, options.host, options.port, backlog=4096).start()
+        except OSError as error:
+            raise StartError(f"can't listen on {options.host} port {options.port}: {error.strerror}") from None
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        yield Running(f"http://{host}:{runner.addresses[0][1]}", services)
+
+
+async def _note_reload(services: Services) -> None:
+    target = storable(str(services.live.path))
+    with suppress(RefusedError):  # the log has it
+        await services.ledger.write(lambda books: steering.audit(books, "", "file", "reload", target))
+
+
+async def _prune_for_ever(services: Services) -> None:
+    while True:
+        days, has_more = services.settings.retention_days, False
+        with suppress(RefusedError):
+            has_more = bool(days) and await services.ledger.write(partial(steering.prune, days=days or 0))
+        await asyncio.sleep(0.05 if has_more else PRUNE_SECONDS if days else 1)

@@ -1,0 +1,99 @@
+"""How the proxy as a whole stands: budgets, the audit log, health and metrics."""
+
+from aiohttp import web
+
+from proxy.balances import EVERYONE, Account, Balance
+from proxy.gateway.identity import is_same, keys_in
+from proxy.ledger import views
+from proxy.ledger.database import Database
+from proxy.ledger.periods import balance_in
+from proxy.policy.budgets import task_limit_nanos
+from proxy.refusal import RefusedError
+from proxy.settings.quotas import PeriodQuota
+from proxy.settings.schema import Settings
+from proxy.telemetry.metrics import CONTENT_TYPE, BudgetGauge, Gauges
+from proxy.web import shapes
+from proxy.web.services import SERVICES
+from proxy.web.visit import Visit
+
+DEAREST_TASKS = 20
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/api/budgets")
+async def list_budgets(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    services, settings, team = visit.services, visit.services.settings, visit.team
+    if visit.caller.task and team:
+        quota = settings.terms(team, "").task
+        [(task, balance)] = await services.ledger.look_up(
+            lambda db: views.with_balances(db, views.lineage(db, team, visit.caller.task)[:1])
+        )
+        budgets = [shapes.budget(balance, quota, task_limit_nanos(task, quota), settings)]
+    else:
+        periods = await services.ledger.look_up(lambda db: current_periods(db, settings, team, services.clock()))
+        budgets = [shapes.budget(balance, quota, quota.nanos, settings) for balance, quota in periods]
+    return web.json_response({"budgets": budgets, "next": None})
+
+
+@routes.get("/api/audit")
+async def list_audit(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    visit.need_team_key("read the audit log")
+    team, paging = visit.team, visit.paging
+    if visit.caller.is_admin and "team" not in request.query:
+        team = None  # reloads belong to no team
+    page = await visit.services.ledger.look_up(lambda db: views.audit(db, team, paging))
+    return web.json_response({"audit": [shapes.audit_entry(entry) for entry in page.items], "next": page.next})
+
+
+@routes.get("/healthz")
+async def alive(request: web.Request) -> web.Response:
+    return web.json_response({"status": "ok"})
+
+
+@routes.get("/readyz")
+async def ready(request: web.Request) -> web.Response:
+    await request.app[SERVICES].ledger.check()
+    return web.json_response({"status": "ok"})
+
+
+@routes.get("/metrics")
+async def metrics(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    settings, access = services.settings, services.identity.access
+    if not any(is_same(key, access.metrics_key) for key in keys_in(request.headers)):
+        caller = await services.identity.identify(request.headers)
+        if caller.has_our_key and not caller.is_admin:
+            raise RefusedError("forbidden", "Metrics take the admin key or SPENDGATE_METRICS_KEY.")
+    try:
+        budgets = await services.ledger.look_up(lambda db: _budget_gauges(db, settings, services.clock()))
+    except RefusedError:
+        budgets = None
+    gauges = Gauges(services.live.valid, services.ledger.waiting_calls, budgets)
+    return web.Response(body=services.telemetry.metrics.render(gauges), headers={"Content-Type": CONTENT_TYPE})
+
+
+def current_periods(
+    db: Database, settings: Settings, team: str | None, now_ms: int
+) -> list[tuple[Balance, PeriodQuota]]:
+    """Everyone's, then one team's or all teams'."""
+    teams = [name for name in settings.teams if team in (None, name)]
+    quotas = {EVERYONE: settings.quotas.everyone} | {Account(name): settings.terms(name, "").team for name in teams}
+    return [(balance_in(db, account, quota.period(now_ms)), quota) for account, quota in quotas.items()]
+
+
+def _budget_gauges(db: Database, settings: Settings, now_ms: int) -> list[BudgetGauge]:
+    limits = [(balance, quota.nanos) for balance, quota in current_periods(db, settings, None, now_ms)]
+    for task, balance in sorted(views.recent_tasks(db), key=lambda view: -view.balance.spent_nanos)[:DEAREST_TASKS]:
+        limits.append((balance, task_limit_nanos(task, settings.terms(task.team, "").task)))
+    return [
+        BudgetGauge(each.account.scope, _label(each.account, settings), limit, each.spent_nanos, each.held_nanos)
+        for each, limit in limits
+    ]
+
+
+def _label(account: Account, settings: Settings) -> str:
+    """Two teams may use the same task id."""
+    return f"{account.team}/{account.task}" if account.task and len(settings.teams) > 1 else account.id

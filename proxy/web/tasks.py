@@ -1,0 +1,146 @@
+"""The routes under /api/tasks."""
+
+import secrets
+
+from aiohttp import web
+
+from proxy import keys
+from proxy.balances import Account
+from proxy.ledger import steering, views
+from proxy.ledger.books import Books
+from proxy.ledger.trees import Claim
+from proxy.money import dollars
+from proxy.policy.aftermath import remember_failure
+from proxy.records import FAILURE_LABELS, ToolCall
+from proxy.refusal import invalid
+from proxy.web import shapes
+from proxy.web.visit import Visit, name_in, nanos_in
+from proxy.wires.body import Json
+from proxy.wires.fields import typed
+
+MAX_LATENCY_MS = 10**12
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/api/tasks")
+async def list_tasks(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    paging = visit.paging
+    page = await visit.services.ledger.look_up(lambda db: views.tasks(db, visit.team, visit.caller.task, paging))
+    tasks = [shapes.task(view, visit.services.settings) for view in page.items]
+    return web.json_response({"tasks": tasks, "next": page.next})
+
+
+@routes.post("/api/tasks")
+async def create_task(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    fields, team = await visit.fields("id", "usd", "parent"), visit.one_team()
+    task_id, nanos = name_in(fields, "id") or f"task-{secrets.token_hex(8)}", nanos_in(fields)
+    quota = visit.services.settings.terms(team, "").task.nanos
+    if nanos is not None and quota is not None and nanos > quota:
+        visit.need_admin(f"give a task more than its quota of {dollars(quota)}")
+    claim, key = Claim(Account(team, task_id), name_in(fields, "parent") or None, visit.caller.task), keys.new_key()
+    await visit.services.ledger.write(
+        lambda books: steering.create(books, claim, nanos, keys.hash_of(key), visit.caller.name)
+    )
+    return web.json_response(await task_json(visit, team, task_id) | {"key": key}, status=201)
+
+
+@routes.get("/api/tasks/{id:[^/]+}")
+async def show_task(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    return web.json_response(await task_json(visit, *await visit.task()))
+
+
+@routes.get("/api/tasks/{id:[^/]+}/calls")
+async def list_calls(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    task, paging = await visit.task(), visit.paging
+    page = await visit.services.ledger.look_up(lambda db: views.calls(db, *task, paging))
+    return web.json_response({"calls": [shapes.call(call) for call in page.items], "next": page.next})
+
+
+@routes.post("/api/tasks/{id:[^/]+}/approve")
+async def approve(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    visit.need_admin("approve")
+    task, nanos = await visit.task(), nanos_in(await visit.fields("usd"))
+    if nanos is None:
+        raise invalid("`usd` is required: the amount to add, which may be 0.")
+    await visit.services.ledger.write(lambda books: steering.approve(books, *task, nanos, visit.caller.name))
+    return web.json_response(await task_json(visit, *task))
+
+
+@routes.post("/api/tasks/{id:[^/]+}/stop")
+async def stop(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    task = await visit.task()
+    await visit.services.ledger.write(lambda books: steering.stop(books, *task, visit.caller.name))
+    return web.json_response(await task_json(visit, *task))
+
+
+@routes.post("/api/tasks/{id:[^/]+}/finish")
+async def finish(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    task, success = await visit.task(), typed(await visit.fields("success"), "success", bool)
+    await visit.services.ledger.write(lambda books: steering.finish(books, *task, success))
+    return web.json_response(await task_json(visit, *task))
+
+
+@routes.get("/api/tasks/{id:[^/]+}/tool-calls")
+async def list_tool_calls(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    task, paging = await visit.task(), visit.paging
+    page = await visit.services.ledger.look_up(lambda db: views.tool_calls(db, *task, paging))
+    return web.json_response({"tool_calls": [shapes.tool_call(each) for each in page.items], "next": page.next})
+
+
+@routes.post("/api/tasks/{id:[^/]+}/tool-calls")
+async def report_tool_call(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    services, task = visit.services, await visit.task()
+    reported = _reported(visit, task, await visit.fields("tool", "usd", "latency_ms", "failure", "agent", "step", "id"))
+
+    def record(books: Books) -> ToolCall:
+        if reported.failure:
+            remember_failure(steering.existing(books, *task), reported.agent, reported.step, services.settings)
+        return steering.report_tool_call(books, reported)
+
+    recorded = await services.ledger.write(record)
+    if recorded is reported:
+        services.telemetry.metrics.tool_call(recorded)
+        services.telemetry.metrics.tool_result(recorded)
+    return web.json_response(shapes.tool_call(recorded), status=201 if recorded is reported else 200)
+
+
+async def task_json(visit: Visit, team: str, task_id: str) -> Json:
+    [view] = await visit.services.ledger.look_up(
+        lambda db: views.with_balances(db, views.lineage(db, team, task_id)[:1])
+    )
+    return shapes.task(view, visit.services.settings)
+
+
+def _reported(visit: Visit, task: tuple[str, str], fields: Json) -> ToolCall:
+    tool, nanos, failure, latency = (
+        name_in(fields, "tool"),
+        nanos_in(fields),
+        name_in(fields, "failure"),
+        fields.get("latency_ms"),
+    )
+    if not tool:
+        raise invalid("`tool` is required.")
+    if latency is not None and not (type(latency) in (int, float) and 0 <= latency <= MAX_LATENCY_MS):
+        raise invalid("`latency_ms` must be a number, and not negative.")
+    return ToolCall(
+        *task,
+        id=name_in(fields, "id") or secrets.token_hex(8),
+        call_id="",
+        at_ms=0,
+        agent=name_in(fields, "agent"),
+        step=name_in(fields, "step"),
+        tool=tool,
+        cost_nanos=visit.services.settings.tool(tool).nanos if nanos is None else nanos,
+        latency_ms=None if latency is None else round(latency),
+        failure=(failure if failure in FAILURE_LABELS else "other") if failure else None,
+    )
