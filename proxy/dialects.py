@@ -12,7 +12,6 @@ class Dialect:
     allowed_tools: bool = False  # tools can be barred without removing them, which keeps the cache
     needs_include_usage: bool = True  # a Chat stream reports usage only when asked
     user_may_follow_tool: bool = True
-    json_schema: bool = True  # Chat's `response_format` takes a schema
     # The provider's input tokens are at most margin * ours + overhead, and so many for each tool call in the history.
     token_margin: float = 1.4
     token_overhead: int = 700
@@ -41,7 +40,7 @@ DIALECTS = {
     "anthropic": Dialect(("api.anthropic.com",), "anthropic", key_header="x-api-key", token_margin=_CLAUDE_MARGIN),
     "gemini": Dialect(("generativelanguage.googleapis.com",), "google"),
     "openrouter": Dialect(("openrouter.ai", "*.openrouter.ai"), "openrouter", token_margin=_CLAUDE_MARGIN),
-    "deepseek": Dialect(("api.deepseek.com",), "deepseek", json_schema=False),
+    "deepseek": Dialect(("api.deepseek.com",), "deepseek"),
     "mistral": Dialect(("*.mistral.ai",), "mistral", needs_include_usage=False, user_may_follow_tool=False),
     "groq": Dialect(("api.groq.com",), "groq"),
     "xai": Dialect(("api.x.ai", "*.api.x.ai"), "x-ai"),
