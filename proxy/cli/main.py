@@ -2,7 +2,7 @@
 
 import typer
 
-from proxy.cli import check, serve, steer
+from proxy.cli import check, demo, run, serve, steer
 
 app = typer.Typer(
     help="A reverse proxy that puts agents on a budget.",
@@ -12,6 +12,8 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(check.check)
+app.command()(demo.demo)
+app.command(context_settings=run.PARSING)(run.run)
 app.command()(steer.key)
 app.command()(steer.approve)
 app.command()(steer.stop)

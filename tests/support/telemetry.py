@@ -28,3 +28,8 @@ def samples(text):
     values = {(s.name.removeprefix("spendgate_"), *(s.labels[k] for k in sorted(s.labels))): s.value for s in found}
     assert len(values) == len(found), "a series stands twice"
     return values
+
+
+def attributes(holder):
+    """Of a span or a resource."""
+    return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in holder.attributes}

@@ -1,39 +1,15 @@
 import asyncio
-import os
 import sys
 
-import pytest
-from aiohttp import web
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from proxy.telemetry.spans import Spans
 from tests.support.components import run
-from tests.support.telemetry import a_call
+from tests.support.rig import CHAIN, eventually
+from tests.support.telemetry import a_call, attributes
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 TRACEPARENT = f"00-{TRACE}-{PARENT}-01"
-
-
-@pytest.fixture
-async def collected(aiohttp_server, monkeypatch):
-    """The spans that have reached a collector, which the environment names."""
-    spans = []
-
-    async def collect(request):
-        for batch in ExportTraceServiceRequest.FromString(await request.read()).resource_spans:
-            assert attributes(batch.resource)["service.name"] == os.environ.get("OTEL_SERVICE_NAME", "spendgate")
-            spans.extend(span for scope in batch.scope_spans for span in scope.spans)
-        return web.Response()
-
-    app = web.Application()
-    app.router.add_post("/v1/traces", collect)
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", str((await aiohttp_server(app)).make_url("")))
-    return spans
-
-
-def attributes(holder):
-    return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in holder.attributes}
 
 
 async def export(call, traceparent):
@@ -64,6 +40,24 @@ async def test_a_refusal_is_an_error_and_a_bad_traceparent_is_ignored(collected,
     [span] = collected
     assert (span.name, span.parent_span_id, span.status.code) == ("chat big", b"", Status.STATUS_CODE_ERROR)
     assert attributes(span)["error.type"] == "budget_exceeded"
+
+
+async def test_calls_through_the_proxy_arrive_under_their_callers(collected, gate, monkeypatch):
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
+    rig = await gate(models=CHAIN, quotas={"task": {"usd": 1}})
+    served = await rig.call("a private matter [mock out=30 delay=0.05]", headers={"traceparent": TRACEPARENT})
+    await rig.call(headers={"traceparent": TRACEPARENT, "X-Task-Budget-Usd": "0"})
+    await rig.post("/v1/embeddings", {"model": "tiny", "input": "hello"})
+    await eventually(lambda: len(collected) == 3)
+
+    ok, refused, embedding = collected
+    assert {(span.trace_id.hex(), span.parent_span_id.hex()) for span in (ok, refused)} == {(TRACE, PARENT)}
+    assert attributes(ok)["spendgate.call_id"] == served.headers["X-Budget-Call-Id"]
+    assert attributes(ok)["gen_ai.usage.output_tokens"] == 30
+    assert ok.end_time_unix_nano - ok.start_time_unix_nano >= 45 * 10**6
+    assert (attributes(refused)["error.type"], embedding.name) == ("budget_exceeded", "embeddings tiny")
+    assert "private" not in str(collected)
+    assert (await rig.bill())["calls"][0]["headers"]["traceparent"] == TRACEPARENT
 
 
 async def test_a_missing_extra_is_named(collected, monkeypatch, caplog):

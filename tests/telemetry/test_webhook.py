@@ -14,7 +14,7 @@ LOW = Event("state", "sales", "export", "task", "export", "low", 2 * 10**9, 15 *
 
 
 @pytest.fixture
-async def receiver(aiohttp_server, monkeypatch):
+async def receiver(listen, monkeypatch):
     seen = SimpleNamespace(bodies=[], statuses=[], open=asyncio.Event())
     seen.open.set()
 
@@ -25,7 +25,7 @@ async def receiver(aiohttp_server, monkeypatch):
 
     app = web.Application()
     app.router.add_post("/secret", receive)
-    monkeypatch.setenv("HOOK", str((await aiohttp_server(app)).make_url("/secret")))
+    monkeypatch.setenv("HOOK", f"{await listen(app)}/secret")
     monkeypatch.setattr(webhook, "PAUSES_SECONDS", (0, 0, 0))
     monkeypatch.setattr(webhook, "CLOSE_SECONDS", 60)
     yield seen
@@ -51,7 +51,8 @@ async def test_each_kind_of_event_arrives_in_order(receiver):
         "The budget of task `export` of team `sales` is low: $1.50 of $2.00 is spent.",
         "The budget of all teams is critical: $9.00 of $10.00 is spent.",
         f"Stopped a loop in task `export` of team `sales`: `search 4 times`. {approve}",
-        f"Approval is wanted for task `export` of team `sales`: $1.00 of $1.00 is spent, and a call needs $0.01. {approve}",  # noqa: E501
+        "Approval is wanted for task `export` of team `sales`: $1.00 of $1.00 is spent, "
+        f"and a call needs $0.01. {approve}",
     ]
     fields = {"event": "state", "team": "sales", "task": "export", "state": "low", "limit_usd": 2, "spent_usd": 1.5}
     assert fields.items() <= receiver.bodies[0].items()
