@@ -30,6 +30,7 @@ async def run_child(command: Sequence[str], environment: Mapping[str, str]) -> i
     finally:
         for number in heeded:
             loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)  # so that a further Ctrl-C ends the command at once
     return status if status >= 0 else 128 - status
 
 

@@ -20,7 +20,7 @@ Key = Annotated[
     str | None,
     typer.Option(
         "--key",
-        envvar=["SPENDGATE_KEY", "SPENDGATE_ADMIN_KEY"],
+        envvar=["SPENDGATE_ADMIN_KEY", "SPENDGATE_KEY"],
         metavar="KEY",
         help="A team's key, a task's or the admin's. A keyless proxy needs none.",
     ),
@@ -41,8 +41,12 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def fail(message: str, status: int = 1) -> NoReturn:
+def say(message: str) -> None:
     typer.echo(f"spendgate: {printable(message)}", err=True)
+
+
+def fail(message: str, status: int = 1) -> NoReturn:
+    say(message)
     raise typer.Exit(status)
 
 

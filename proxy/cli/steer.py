@@ -1,11 +1,10 @@
 """The commands `key`, `approve` and `stop`."""
 
-import hashlib
-import secrets
 from typing import Annotated
 
 import typer
 
+from proxy import keys
 from proxy.cli.client import DEFAULT_URL, Client, Key, Team, Url, amount, printable
 from proxy.money import dollars, parse_nanos, usd
 
@@ -14,11 +13,11 @@ Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 
 def key() -> None:
     """Make a team key, and print it with the line for the quota file."""
-    made = "sg-" + secrets.token_urlsafe(32)
+    made = keys.new_key()
     typer.echo(
         f"{made}\n\nGive that key to the team; it is stored nowhere. In the quota file, under the team's name:\n"
     )
-    typer.echo(f'    keys: ["sha256:{hashlib.sha256(made.encode()).hexdigest()}"]')
+    typer.echo(f'    keys: ["{keys.hash_of(made)}"]')
 
 
 def approve(

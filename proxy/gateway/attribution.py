@@ -22,6 +22,7 @@ _SESSION_HEADERS = (
     "x-parent-session-id",
     "x-session-id",
     "x-session-affinity",
+    "x-opencode-session",
 )
 _SUBAGENT_HEADERS = ("x-claude-code-agent-id", "x-codex-parent-thread-id", "x-openai-subagent", "x-parent-session-id")
 
@@ -38,7 +39,9 @@ def attribute(caller: Caller, headers: Mapping[str, str]) -> Attribution:
         raise RefusedError("forbidden", "The admin key does not spend. Use a team's key or a task's.")
     task, parent = name_in(headers, "X-Task-Id"), name_in(headers, "X-Parent-Task-Id")
     if not task:
-        task, parent = parent or caller.task or _session(headers), ""
+        task = "" if caller.task else _session(headers)
+    if not task:
+        task, parent = parent or caller.task or "", ""
     account = Account(caller.team, task, name_in(headers, "X-Agent-Id") or _subagent(headers))
     claim = Claim(account, parent or None, caller.task, _cap_nanos(headers, task), name_in(headers, "X-Task-Type"))
     return Attribution(claim, name_in(headers, "X-Step-Id"), _retry_reason(headers))

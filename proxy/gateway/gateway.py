@@ -45,7 +45,7 @@ class Gateway:
         self._catalog = Catalog(live.current)
         self._outlines = Outlines()
         self._exchanges: set[Exchange] = set()
-        self._serving = 0
+        self.calls_in_flight = 0
         self._loop = asyncio.get_running_loop()
 
     async def receive(self, request: web.Request, wire: Wire) -> Inbound:
@@ -56,11 +56,11 @@ class Gateway:
         return Inbound(wire, caller, attribution, body, facts, request.headers, request)
 
     async def serve(self, inbound: Inbound) -> web.StreamResponse:
-        self._serving += 1
+        self.calls_in_flight += 1
         try:
             return await self._serve(inbound)
         finally:
-            self._serving -= 1
+            self.calls_in_flight -= 1
 
     async def _serve(self, inbound: Inbound) -> web.StreamResponse:
         case = await sizing.case_of(inbound, self._ledger)
@@ -158,5 +158,5 @@ class Gateway:
                 exchange.check(now)
 
     async def drain(self) -> None:
-        while self._serving:
+        while self.calls_in_flight:
             await asyncio.sleep(CHECK_SECONDS / 10)

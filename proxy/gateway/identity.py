@@ -32,7 +32,8 @@ class Caller:
 class Access:
     admin_key: str | None = field(default=None, repr=False)
     metrics_key: str | None = field(default=None, repr=False)
-    only_key: str | None = field(default=None, repr=False)  # the one task key that a private proxy accepts
+    only_key: str | None = field(default=None, repr=False)  # the one key that a private proxy accepts
+    only_caller: Caller | None = None  # and whose it is
     is_loopback: bool = True
 
 
@@ -46,14 +47,16 @@ class Identity:
     async def identify(self, headers: Mapping[str, str]) -> Caller:
         teams, access = self._live.current.teams, self.access
         given = list(keys_in(headers))
-        if access.only_key:
-            given = [key for key in given if is_same(key, access.only_key)]
-        elif any(is_same(key, access.admin_key) for key in given):
+        if access.only_caller:
+            if any(is_same(key, access.only_key) for key in given):
+                return access.only_caller
+            raise RefusedError("invalid_api_key", "This proxy accepts only the key that `spendgate run` gave out.")
+        if any(is_same(key, access.admin_key) for key in given):
             return Caller(None if teams else DEFAULT_TEAM, is_admin=True)
         for key in given:
             if key.startswith(keys.PREFIX):
                 return await self._holder(keys.hash_of(key))
-        if teams or access.only_key:
+        if teams:
             raise RefusedError("invalid_api_key", "This proxy needs a spendgate key (sg-...) as the API key.")
         return Caller(DEFAULT_TEAM, is_admin=access.is_loopback and not access.admin_key, has_our_key=False)
 
@@ -74,8 +77,13 @@ class Identity:
 
 def keys_in(headers: Mapping[str, str]) -> Iterator[str]:
     for name in KEY_HEADERS:
-        if words := headers.get(name, "").split():
-            yield words[-1]  # after `Bearer`
+        if value := headers.get(name):
+            yield key_in(value)
+
+
+def key_in(header_value: str) -> str:
+    """A key may hold spaces, since people choose the admin's."""
+    return (header_value[7:] if header_value[:7].lower() == "bearer " else header_value).strip()
 
 
 def is_same(given: str, secret: str | None) -> bool:

@@ -2,7 +2,9 @@
 
 import ipaddress
 import urllib.request
+from base64 import b64decode
 from collections.abc import Awaitable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 
 import aiohttp
@@ -11,7 +13,7 @@ from yarl import URL
 
 from proxy import keys
 from proxy.gateway.attribution import OUR_HEADERS
-from proxy.gateway.identity import KEY_HEADERS, Access
+from proxy.gateway.identity import KEY_HEADERS, Access, key_in
 from proxy.settings.providers import Upstream
 
 CONNECT_SECONDS = 10
@@ -57,7 +59,11 @@ class Upstreams:
         return headers
 
     def _is_ours(self, value: str) -> bool:
-        return any(word.startswith(keys.PREFIX) or word in self._secrets for word in value.split())
+        key = key_in(value)
+        if key.startswith("Basic "):  # a browser that has seen the console sends its password to every route
+            with suppress(ValueError):
+                key = b64decode(key[6:]).decode().partition(":")[2]
+        return key in self._secrets or any(word.startswith(keys.PREFIX) for word in key.split())
 
 
 def reply_headers(reply: aiohttp.ClientResponse) -> CIMultiDict[str]:

@@ -39,6 +39,11 @@ def create(books: Books, claim: Claim, base_nanos: int | None, key_hash: str, ac
     return task
 
 
+def run_with(books: Books, team: str, task_id: str, base_nanos: int) -> None:
+    opened(books, Claim(Account(team, task_id))).base_nanos = base_nanos
+    audit(books, team, "command line", "run", task_id, base_nanos)
+
+
 def approve(books: Books, team: str, task_id: str, nanos: int, actor: str) -> None:
     task = existing(books, team, task_id)
     task.approved_nanos += nanos

@@ -99,6 +99,13 @@ def calls(db: Database, team: str, task_id: str, paging: Paging) -> Page[Call]:
     return Page(found[: paging.limit], found[-2].id if len(found) > paging.limit else None)
 
 
+def endings(db: Database, team: str, task_id: str, since_ms: int) -> dict[tuple[str, str | None], int]:
+    """How many calls of a task and its descendants had each outcome and failure."""
+    rest = f"WHERE team = ? AND task IN {TREE} AND at_ms >= ? GROUP BY outcome, failure ORDER BY COUNT(*) DESC"
+    rows = db.run(f"SELECT outcome, failure, COUNT(*) FROM calls {rest}", [team, team, task_id, team, since_ms])
+    return {(outcome, failure): count for outcome, failure, count in rows}
+
+
 def tool_calls(db: Database, team: str, task_id: str, paging: Paging) -> Page[ToolCall]:
     return _by_seq(db, TOOL_CALLS, "team = ? AND task = ?", [team, task_id], paging, newest_first=False)
 

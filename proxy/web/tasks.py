@@ -1,18 +1,20 @@
 """The routes under /api/tasks."""
 
 import secrets
+from dataclasses import replace
 
 from aiohttp import web
 
 from proxy import keys
 from proxy.balances import Account
 from proxy.ledger import steering, views
-from proxy.ledger.books import Books
+from proxy.ledger.books import Books, Entry
 from proxy.ledger.trees import Claim
-from proxy.money import dollars
+from proxy.money import MAX_USD, NANOS_PER_USD, dollars
 from proxy.policy.aftermath import remember_failure
+from proxy.policy.budgets import enforced, exceeded
 from proxy.records import FAILURE_LABELS, ToolCall
-from proxy.refusal import invalid
+from proxy.refusal import RefusedError, invalid
 from proxy.web import shapes
 from proxy.web.visit import Visit, name_in, nanos_in
 from proxy.wires.body import Json
@@ -105,7 +107,10 @@ async def report_tool_call(request: web.Request) -> web.Response:
     def record(books: Books) -> ToolCall:
         if reported.failure:
             remember_failure(steering.existing(books, *task), reported.agent, reported.step, services.settings)
-        return steering.report_tool_call(books, reported)
+        recorded = steering.report_tool_call(books, reported)
+        if recorded is reported and reported.cost_nanos:
+            _check_charge(visit, books, reported)
+        return recorded
 
     recorded = await services.ledger.write(record)
     if recorded is reported:
@@ -119,6 +124,20 @@ async def task_json(visit: Visit, team: str, task_id: str) -> Json:
         lambda db: views.with_balances(db, views.lineage(db, team, task_id)[:1])
     )
     return shapes.task(view, visit.services.settings)
+
+
+def _check_charge(visit: Visit, books: Books, charged: ToolCall) -> None:
+    """Raising undoes the charge. Unchecked, any key could use up everyone's budget by its word alone."""
+    settings, caller, nanos = visit.services.settings, visit.caller, charged.cost_nanos
+    standing = books.standing(Entry(Account(charged.team, charged.task, charged.agent), books.now_ms))
+    if any(balance.spent_nanos > MAX_USD * NANOS_PER_USD for balance in standing.balances):
+        raise invalid(f"`usd`: a budget's spend may come to at most {MAX_USD:,} dollars.")
+    for budget in enforced(standing, settings.terms(charged.team, charged.agent), settings):
+        binds = caller.task or (budget.balance.account.scope == "team" and not caller.is_admin)
+        if binds and budget.unit == "usd" and budget.left < budget.held:
+            if budget.left >= 0:
+                raise RefusedError("budget_busy", "Calls in flight hold the money for this charge. Retry.")
+            raise RefusedError.of(exceeded(replace(budget, spent=budget.spent - nanos), nanos, " for its tool"))
 
 
 def _reported(visit: Visit, task: tuple[str, str], fields: Json) -> ToolCall:

@@ -57,7 +57,7 @@ class Visit:
         wanted, team = storable(task_id or self.request.match_info["id"]), self.team
         ledger = self.services.ledger
         if team is None:
-            known = list(self.services.settings.teams)
+            known = dict.fromkeys([*self.services.settings.teams, DEFAULT_TEAM])  # `spendgate run` spends as that
             owners = await ledger.look_up(lambda db: [each for each in known if views.lineage(db, each, wanted)])
             if len(owners) > 1:
                 raise invalid(f"Several teams have a task {wanted!r}. Name one with ?team=: {', '.join(owners)}.")

@@ -1,0 +1,89 @@
+"""A proxy that lives as long as one program, and serves only that program's task."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from proxy import keys
+from proxy.cli import redirect
+from proxy.cli.child import run_child
+from proxy.cli.client import fail, say
+from proxy.gateway.identity import Access, Caller
+from proxy.ledger import steering, views
+from proxy.ledger.database import UnavailableError
+from proxy.ledger.opening import database_at
+from proxy.money import dollars
+from proxy.policy.budgets import task_limit_nanos
+from proxy.refusal import RefusedError
+from proxy.settings.quotas import Quota, Team
+from proxy.settings.schema import DEFAULT_TEAM, Settings
+from proxy.web.server import Options, running
+
+
+async def run_under_budget(command: Sequence[str], task_id: str, nanos: int, config: Path, ledger: str) -> int:
+    """Returns the program's exit status. Its key is never stored, so no other proxy on the ledger accepts it."""
+    key = keys.new_key()
+    access = Access(only_key=key, only_caller=Caller(DEFAULT_TEAM, task=task_id))
+    async with running(Options(config, ledger, access=access, adjust=_enforcing)) as proxy:
+        services, began_at_ms = proxy.services, proxy.services.clock()
+        try:
+            await services.ledger.write(lambda books: steering.run_with(books, DEFAULT_TEAM, task_id, nanos))
+        except RefusedError as error:
+            fail(error.refusal.message)
+        environment = redirect.environment(os.environ, proxy.url, key, _secret_names(services.settings))
+        status = await run_child(redirect.command_line(command, proxy.url), environment)
+        if services.gateway.calls_in_flight:
+            say("waiting for the cost of the calls in flight. Ctrl-C ends at once, and charges their worst case.")
+    _print_bill(ledger, task_id, began_at_ms)
+    return status
+
+
+def _enforcing(settings: Settings) -> Settings:
+    """Nothing is in shadow, and the budget on the command line is confirmation enough."""
+    team = settings.teams.get(DEFAULT_TEAM) or Team()
+    changes: dict[str, Any] = {
+        "mode": "enforce",
+        "teams": {DEFAULT_TEAM: Team.model_construct(quotas=team.quotas)},
+        "quotes": settings.quotes.model_copy(update={"require": "never"}),
+    }
+    # Not model_copy, which would keep the answers that the old settings had cached.
+    return Settings.model_construct(**{name: getattr(settings, name) for name in Settings.model_fields} | changes)
+
+
+def _secret_names(settings: Settings) -> list[str]:
+    names = [settings.webhook_url_env, *(upstream.api_key_env for upstream in settings.upstreams.values())]
+    return [name for name in names if name]
+
+
+def _print_bill(ledger: str, task_id: str, since_ms: int) -> None:
+    """Read once the proxy has closed, when every call is settled."""
+    try:
+        with closing(database_at(ledger)) as db, db.transaction():
+            [view] = views.with_balances(db, views.lineage(db, DEFAULT_TEAM, task_id)[:1])
+            endings = views.endings(db, DEFAULT_TEAM, task_id, since_ms)
+    except UnavailableError as error:
+        say(f"can't read the bill: {error}")
+        return
+    say(_spend(view))
+    if not endings:
+        say("warning: no call reached the proxy. If the program used a model, it did so outside the budget.")
+    elif troubles := _troubles(endings):
+        say(troubles)
+
+
+def _spend(view: views.TaskView) -> str:
+    task, balance = view
+    limit = task_limit_nanos(task, Quota()) or 0
+    return (
+        f"task {task.id} spent {dollars(balance.spent_nanos)} of {dollars(limit)}"
+        f" in {balance.calls:,} call{'s' * (balance.calls != 1)}:"
+        f" {balance.input_tokens:,} tokens in ({balance.cache_read_tokens:,} cached), {balance.output_tokens:,} out."
+    )
+
+
+def _troubles(endings: Mapping[tuple[str, str | None], int]) -> str:
+    return ", ".join(
+        f"{count:,} {outcome} ({failure})" for (outcome, failure), count in endings.items() if outcome != "ok"
+    )
