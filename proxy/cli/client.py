@@ -20,7 +20,7 @@ Key = Annotated[
     str | None,
     typer.Option(
         "--key",
-        envvar=["SPENDGATE_ADMIN_KEY", "SPENDGATE_KEY"],
+        envvar=["SPENDGATE_KEY", "SPENDGATE_ADMIN_KEY"],
         metavar="KEY",
         help="A team's key, a task's or the admin's. A keyless proxy needs none.",
     ),

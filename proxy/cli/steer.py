@@ -9,6 +9,10 @@ from proxy.cli.client import DEFAULT_URL, Client, Key, Team, Url, amount, printa
 from proxy.money import dollars, parse_nanos, usd
 
 Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+AdminKey = Annotated[
+    str | None,
+    typer.Option("--key", envvar=["SPENDGATE_ADMIN_KEY", "SPENDGATE_KEY"], metavar="KEY", help="The admin's."),
+]
 
 
 def key() -> None:
@@ -26,7 +30,7 @@ def approve(
         int, typer.Option("--usd", parser=amount, metavar="USD", help="What to add; 0 only lifts a stop.")
     ],
     url: Url = DEFAULT_URL,
-    key: Key = None,
+    key: AdminKey = None,
     team: Team = None,
 ) -> None:
     """Add to a task's limit and let it go on. Takes the admin key."""
