@@ -50,7 +50,7 @@ class Balance:
     saved_nanos: int = 0
     saved_tokens: int = 0
     saved_calls: int = 0
-    announced: str = ""  # the last state sent to the webhook, and the limit then
+    announced: str = ""  # the limits then, and the states sent to the webhook under them
     active_at_ms: int = 0
 
     @property
@@ -73,6 +73,7 @@ class Conversation:
     last_step: str = ""
     forgiven_steps: int = 0
     last_forgiven_step: str = ""
+    is_looping: bool = False  # people have been told so
 
 
 @dataclass(slots=True)

@@ -20,6 +20,7 @@ class Block:
     tool: str = ""
     is_error: bool = False
     media_tokens: int = 0  # an estimate for what it holds besides text
+    is_structured: bool = False  # a result that plain text can't stand in for
 
 
 @dataclass(slots=True)

@@ -8,7 +8,6 @@ from proxy.policy.budgets import Budget, state_of
 from proxy.policy.case import Case, Decision, Denial, Grant
 from proxy.policy.routing import applies, step_key
 from proxy.records import Call
-from proxy.settings.behaviour import STATES
 from proxy.settings.schema import Settings
 
 T = TypeVar("T")
@@ -22,7 +21,7 @@ def remember(standing: Standing, case: Case, decision: Decision, call: Call, set
     if not standing.lineage:
         return []
     task, verdict = standing.lineage[0], decision.verdict
-    _remember_conversation(task, case, decision, call)
+    was_looping = _remember_conversation(task, case, decision, call)
     if call.outcome == "failed" or case.is_retry or (decision.finding and decision.finding.last_failed):
         remember_failure(task, call.agent, call.step, settings)
 
@@ -36,9 +35,10 @@ def remember(standing: Standing, case: Case, decision: Decision, call: Call, set
         if verdict.blocker:
             for each in standing.lineage:
                 each.hit_limit |= each is task or each.id == verdict.blocker.task
-        if call.failure == "loop_detected" and flag(task, "loop", case.conversation, call.at_ms):
+        if call.failure == "loop_detected":
+            flag(task, "loop", case.conversation, call.at_ms)
             cause = verdict.refusal.message.removeprefix("Loop detected: ").partition(". ")[0]
-            return [Event("loop", task.team, task.id, id=task.id, cause=cause)]
+            return [] if was_looping else [Event("loop", task.team, task.id, id=task.id, cause=cause)]
     return []
 
 
@@ -56,37 +56,40 @@ def flag(task: Task, awaits: str, mark: str, at_ms: int) -> bool:
 
 
 def announce(budgets: list[Budget], blocker: Account | None, settings: Settings) -> list[Event]:
-    """A budget is announced each time its state rises, and afresh when its limit changes."""
+    """Each state of a budget is announced once, and afresh when its limit changes."""
     events = []
     for account in dict.fromkeys(budget.balance.account for budget in budgets):
         own = [budget for budget in budgets if budget.balance.account == account]
-        balance, limits = own[0].balance, " ".join(str(budget.limit) for budget in own)
+        balance, limits = own[0].balance, "".join(f"{budget.limit}:" for budget in own)
         state = "exhausted" if account == blocker else state_of(own, settings)
-        told = [f"{each} {limits}" for each in STATES[STATES.index(state) :]]
-        if state != "normal" and balance.announced not in told:
-            balance.announced = told[0]
+        told = balance.announced if balance.announced.startswith(f"{limits} ") else limits
+        if state != "normal" and state not in told:
+            balance.announced = f"{told} {state}"
             limit, spent = (own[0].limit, own[0].spent) if own[0].unit == "usd" else (None, balance.spent_nanos)
             events.append(Event("state", account.team, account.task, account.scope, account.id, state, limit, spent))
     return events
 
 
-def _remember_conversation(task: Task, case: Case, decision: Decision, call: Call) -> None:
+def _remember_conversation(task: Task, case: Case, decision: Decision, call: Call) -> bool:
+    """Returns whether its previous call was stopped as a loop."""
     seen = task.memory.conversations.pop(case.conversation, None) or Conversation()
+    was_looping, seen.is_looping = seen.is_looping, call.failure == "loop_detected"
     if decision.finding:
         seen.steps, seen.last_step = decision.finding.steps, decision.finding.last_step
     if isinstance(decision.verdict, Grant) and call.outcome == "ok":
         edits = decision.verdict.edits
         is_cached = call.input_tokens >= LEAST_CACHED_TOKENS
         # Only a provider that has reported caching is trusted to have a warm cache.
-        caches = call.cache_read_tokens or call.cache_write_tokens
+        caches = call.cache_read_tokens or call.cache_write_tokens or seen.warm_tokens
         seen.warm_tokens = call.input_tokens if is_cached and caches else 0
         seen.warm_until_ms = call.at_ms + call.latency_ms + WARM_MS[case.facts.cache_write] if seen.warm_tokens else 0
         seen.writes_cache = call.cache_write_tokens > 0
         seen.output_tokens = call.output_tokens if seen.warm_tokens else 0
         seen.model = call.model if seen.warm_tokens or edits.model else ""
         seen.prefix_was_edited |= bool(edits.trim or edits.notice or edits.forbidden_tools)
-    if seen.model or seen.steps or seen.prefix_was_edited:
+    if seen.model or seen.steps or seen.prefix_was_edited or seen.is_looping:
         _put(task.memory.conversations, case.conversation, seen)
+    return was_looping
 
 
 def _put(table: dict[str, T], key: str, value: T, most: int = REMEMBERED) -> None:

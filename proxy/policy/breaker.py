@@ -151,7 +151,8 @@ def _is_same_error(step: Step, other: Step) -> bool:
 
 def _outcome(result: Block) -> str:
     text = result.text
-    if text.startswith(_TIMED_HEADS):
+    # To wait for a command that is still running is no repeat, so there the timing stays in.
+    if text.startswith(_TIMED_HEADS) and " running " not in text[:_HEAD_CHARACTERS]:
         return _TIMING.sub("", text[:_HEAD_CHARACTERS]) + text[_HEAD_CHARACTERS:]
     return text
 

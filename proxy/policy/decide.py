@@ -16,8 +16,6 @@ from proxy.refusal import Refusal
 from proxy.settings.quotas import TurnQuota
 from proxy.settings.schema import Settings
 
-_GO_ON = "Change course with a new user message, or have a person run: spendgate approve TASK --usd 0"
-
 
 def decide(case: Case, standing: Standing, catalog: Catalog) -> Decision:
     settings = catalog.settings
@@ -60,13 +58,12 @@ def screen(case: Case, standing: Standing, settings: Settings, finding: breaker.
     if case.facts.hidden and settings.policy.hidden_input == "reject":
         causes = ", ".join(list(dict.fromkeys(case.facts.hidden))[:5])
         return Refusal("unmetered_request", f"The cost can't be known beforehand, because of {causes}. Leave it out.")
-    if finding.loop:
-        return Refusal("loop_detected", f"Loop detected: {finding.loop}. {_GO_ON}")
     rejections = memory_of(standing).rejections.get(case.request_hash, 0)
-    if settings.breaker and settings.breaker.same_error and rejections >= settings.breaker.same_error:
-        return Refusal(
-            "loop_detected", f"Loop detected: the provider rejected this request {rejections} times. {_GO_ON}"
-        )
+    is_hopeless = settings.breaker and settings.breaker.same_error and rejections >= settings.breaker.same_error
+    if finding.loop or is_hopeless:
+        cause = finding.loop or f"the provider rejected this request {rejections} times"
+        approval = ", or have a person run: spendgate approve TASK --usd 0" if standing.lineage else "."
+        return Refusal("loop_detected", f"Loop detected: {cause}. Change course with a new user message{approval}")
     return None
 
 
@@ -90,7 +87,8 @@ def restrain(
         edits.forbidden_tools = frozenset(name for name in case.facts.tools if why_forbidden(bar, name, settings))
     if edits.forbidden_tools:
         grant.actions.append("forbid_tools")
-        grant.reasons.append(f"{len(edits.forbidden_tools)} of its tools forbidden")
+        cause = " after repeated failures" if finding.read_only else ""
+        grant.reasons.append(f"{len(edits.forbidden_tools)} of its tools forbidden{cause}")
     if notices := [notice for notice in (rule.notice, finding.notice) if notice]:
         edits.notice = "\n".join(notices)
         grant.actions.append("notice")

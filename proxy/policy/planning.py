@@ -33,9 +33,10 @@ class Planner:
         market = Market(case, self.catalog, self.standing.at_ms, case.size, self.turn.output_tokens)
         if (cap := self.turn.output_tokens) is not None and case.facts.choices and cap < case.facts.least_output_limit:
             return Decision(Denial(_no_output(cap, case.facts.least_output_limit)), "exhausted")
-        start = market.offer(routed or case.facts.model)
-        if routed and isinstance(start, Refusal) and (case.size.counted or start.code != "context_length_exceeded"):
-            start = market.offer(case.facts.model)
+        start = self._start(market, routed)
+        if isinstance(start, Refusal) and (cuts := [trim.tokens for trim in case.trims.values() if trim]):
+            market.size = replace(case.size, tokens=min(cuts))  # its state may yet trim it to fit
+            start = self._start(market, routed)
         if isinstance(start, Refusal):
             is_unsure = start.code == "context_length_exceeded" and not case.size.counted
             return Decision(NeedsCount() if is_unsure else Denial(start))
@@ -48,7 +49,7 @@ class Planner:
             return Decision(NeedsCount())
 
         trim = case.trims[rule.trim_to_tokens] if rule.trim_to_tokens else None
-        if trim or rule.output_tokens or rule.notice:
+        if trim or rule.output_tokens or rule.notice or market.size is not case.size:
             # The notice is input too, and has no more tokens than bytes.
             unseen = case.size.unseen + len((rule.notice or "").encode())
             market.size = replace(case.size, tokens=trim.tokens if trim else case.size.tokens, unseen=unseen)
@@ -69,6 +70,13 @@ class Planner:
             grant.reasons.append(f"{share_spent(tightest):.0%} of the budget of {tightest.name} was spent")
         self._describe(grant, start)
         return Decision(grant, state)
+
+    def _start(self, market: Market, routed: str | None) -> Offer | Refusal:
+        """A route gives way to the model asked for where the call can't take it."""
+        start = market.offer(routed or self.case.facts.model)
+        if routed and isinstance(start, Refusal) and (market.size.counted or start.code != "context_length_exceeded"):
+            return market.offer(self.case.facts.model)
+        return start
 
     def _state(self, start: Offer) -> tuple[State, Budget | None]:
         facts, tokens = self.case.facts, self.case.size.tokens
@@ -103,7 +111,8 @@ class Planner:
             yield from offers[1:]
             return
         seen = self.seen or Conversation()
-        if seen.warm_until_ms < self.standing.at_ms:
+        is_first_trim = market.size.tokens < self.case.size.tokens and not seen.prefix_was_edited
+        if seen.warm_until_ms < self.standing.at_ms or is_first_trim:
             seen = replace(seen, warm_tokens=0)
         left = left_nanos(self.budgets)
         yield from offers[first_choice(offers, steps, self.case.facts, seen, market.size.tokens, left) :]

@@ -62,7 +62,8 @@ def _split(blocks: list[Block], counts: list[int], settings: Settings) -> list[_
                 tools[block.call_id] = block.tool
         elif kind == "result":
             open_calls, answered, result_item = max(0, open_calls - 1), True, block.item
-            turn.results.append((block, count, settings.tool(tools.get(block.call_id, "")).retrieval))
+            if not block.is_structured:
+                turn.results.append((block, count, settings.tool(tools.get(block.call_id, "")).retrieval))
         elif kind == "user":
             answered = turn.has_user_text = True
             turn.has_user_message |= block.item != result_item

@@ -58,8 +58,9 @@ class Responses(ConversationWire):
         elif kind == "additional_tools":
             facts.blocks.append(Block("tools", index, to_json(item)))
         elif call_id and kind.endswith("_output"):
-            failed = item.get("status") == "failed"
-            add_content(Block("result", index, "", call_id, is_error=failed), item.get("output", item), facts)
+            result = Block("result", index, "", call_id, is_error=item.get("status") == "failed")
+            result.is_structured = kind not in ("function_call_output", "custom_tool_call_output")
+            add_content(result, item.get("output", item), facts)
         elif call_id:
             arguments = item.get("arguments", item.get("input", without(item, "id", "call_id", "status")))
             text = arguments if type(arguments) is str else to_json(arguments)
@@ -181,8 +182,7 @@ def _read_call(item: Json, reading: Reading) -> None:
 
 
 def _shorten(item: Json, texts: dict[str, str]) -> Json:
-    takes_text = item.get("type") in ("function_call_output", "custom_tool_call_output")
-    return {**item, "output": texts[name_at(item, "call_id")]} if takes_text else item
+    return {**item, "output": texts[name_at(item, "call_id")]}
 
 
 def _anonymous(item: Json) -> Json:

@@ -49,7 +49,7 @@ def data_of(event: bytes) -> bytes:
 
 
 def render(events: Iterable[Json]) -> bytes:
-    named = (f"event: {event['type']}\n" * ("type" in event) + f"data: {to_json(event)}\n\n" for event in events)
+    named = (f"event: {event.get('type')}\n" * ("type" in event) + f"data: {to_json(event)}\n\n" for event in events)
     return "".join(named).encode()
 
 

@@ -74,6 +74,11 @@ def test_a_commands_timing_does_not_hide_a_loop():
     assert verdict([Step(result=head.format(7**number)) for number in range(4)], "responses") == "loop"
 
 
+def test_waiting_for_a_command_is_no_loop():
+    head = "Chunk ID: {}\nWall time: 5.0 seconds\nProcess running with session ID 7\nOutput:\n"
+    assert verdict([Step("write_stdin", result=head.format(number)) for number in range(9)], "responses") is None
+
+
 def test_screenshots_are_never_taken_to_be_the_same():
     picture = [{"type": "image", "source": {"type": "base64", "data": "AAAA"}}]
     assert verdict([Step("scroll", result=picture)] * 8, "messages") is None

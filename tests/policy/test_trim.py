@@ -85,6 +85,14 @@ def test_system_text_and_tools_stay_wherever_they_stand():
     assert (texts(left, "system"), left.tools) == (["Be brief."], ["exec"])
 
 
+def test_a_structured_result_is_dropped_with_its_turn_but_never_shortened():
+    body = request("responses", [User("Go."), *[Step(result=[{"stdout": words(400)}])] * 5])
+    for result in body["input"][2::2]:
+        result["type"] = "shell_call_output"
+    plan, left = trim("responses", body, 2000)
+    assert (plan.shortened, plan.tokens) == ({}, sum(count_blocks(left)))
+
+
 @every_wire
 def test_the_cut_moves_rarely(wire):
     history = [User("Go."), *[Step(result=words(400 + 37 * number % 300)) for number in range(60)]]
