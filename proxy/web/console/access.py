@@ -1,0 +1,53 @@
+"""What every page and button passes first: it is for the admin, and for no other site."""
+
+from base64 import b64decode
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from proxy.gateway.identity import Caller
+from proxy.refusal import RefusedError
+from proxy.web.console.rendering import render
+from proxy.web.guard import Handler
+from proxy.web.services import SERVICES
+from proxy.web.visit import Visit
+
+ADMIN = Caller(None, is_admin=True)
+_CHALLENGE = 'Basic realm="spendgate", charset="UTF-8"'
+
+
+def for_admin(handler: Callable[[Visit], Awaitable[web.Response]]) -> Handler:
+    async def checked(request: web.Request) -> web.StreamResponse:
+        try:
+            await _admit(request)
+            return await handler(Visit(request, request.app[SERVICES], ADMIN, team=None))
+        except RefusedError as error:
+            response = await render(request, "problem", error.refusal.status, refusal=error.refusal)
+            if response.status == 401:
+                response.headers["WWW-Authenticate"] = _CHALLENGE
+            return response
+
+    return checked
+
+
+async def _admit(request: web.Request) -> None:
+    identity = request.app[SERVICES].identity
+    try:
+        is_admin = (await identity.identify({"x-api-key": _password(request)})).is_admin
+    except RefusedError:
+        is_admin = False
+    if not is_admin and identity.access.admin_key:
+        raise RefusedError("invalid_api_key", "Sign in with the admin key as the password. Any user name will do.")
+    if not is_admin:
+        raise RefusedError("invalid_api_key", "The console takes the admin key. Start with SPENDGATE_ADMIN_KEY set.")
+    # A browser adds the password to any site's form. The guard refuses a foreign Origin, and this an absent one.
+    if request.method == "POST" and "Origin" not in request.headers:
+        raise RefusedError("forbidden", "Only the console's own pages may press its buttons. Programs use /api.")
+
+
+def _password(request: web.Request) -> str:
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+    try:
+        return b64decode(credentials).decode().partition(":")[2] if scheme.lower() == "basic" else ""
+    except ValueError:
+        return ""

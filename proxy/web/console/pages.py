@@ -1,0 +1,129 @@
+"""What the console shows."""
+
+import json
+from collections.abc import Callable
+
+from aiohttp import web
+
+from proxy.ledger import views
+from proxy.ledger.database import Database
+from proxy.ledger.views import Paging, TaskView
+from proxy.money import parse_nanos
+from proxy.text import storable
+from proxy.web.console import reading
+from proxy.web.console.access import for_admin
+from proxy.web.console.adviser import ADVISER
+from proxy.web.console.cards import TaskCard, agent_gauge, gauge, quote_card, task_card
+from proxy.web.console.chart import chart
+from proxy.web.console.rendering import FOLDER, HEADERS, render
+from proxy.web.services import Services
+from proxy.web.status import current_periods
+from proxy.web.visit import Visit
+
+Values = dict[str, object]
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/console")
+@routes.get("/console/")
+@for_admin
+async def overview(visit: Visit) -> web.Response:
+    services = visit.services
+    settings = services.settings
+
+    def read(db: Database) -> Values:
+        periods = current_periods(db, settings, None, services.clock())
+        budgets = [(gauge(balance, quota, quota.nanos, settings), quota.per) for balance, quota in periods]
+        return {"budgets": budgets, "tasks": _cards(reading.lively_tasks(db), services)}
+
+    advice = await visit.request.app[ADVISER].latest()
+    return await _page(visit, "overview", read, is_config_valid=services.live.valid, advice=advice)
+
+
+@routes.get("/console/tasks")
+@for_admin
+async def all_tasks(visit: Visit) -> web.Response:
+    team, within, cursor = (asked(visit, name) or None for name in ("team", "within", "cursor"))
+
+    def read(db: Database) -> Values:
+        page = views.tasks(db, team, within, Paging(reading.ROWS, cursor))
+        return {"tasks": _cards(page.items, visit.services), "next": page.next}
+
+    return await _page(visit, "tasks", read, team=team, within=within, cursor=cursor)
+
+
+@routes.get("/console/task")
+@for_admin
+async def one_task(visit: Visit) -> web.Response:
+    services = visit.services
+    settings, team, task_id, cursor = services.settings, *(asked(visit, name) for name in ("team", "id", "cursor"))
+
+    def read(db: Database) -> Values:
+        lineage = views.lineage(db, team, task_id)
+        if not lineage:
+            raise views.no_such_task(task_id)
+        [card] = _cards(views.with_balances(db, lineage[:1]), services)
+        calls, children = reading.calls(db, card.task, cursor), reading.children(db, card.task)
+        quotes = [
+            each for each in reading.unconfirmed(db, services.clock()) if (each.team, each.task) == (team, task_id)
+        ]
+        return {
+            "card": card,
+            "quotes": [quote_card(each, settings) for each in quotes],
+            "ancestors": lineage[:0:-1],
+            "chart": chart(reading.charges(db, card.task), card.gauge),
+            "children": _cards(children[: reading.FEW_ROWS], services),
+            "has_more_children": len(children) > reading.FEW_ROWS,
+            "agents": [agent_gauge(each, settings) for each in reading.agents(db, card.task)],
+            "in_flight": [] if cursor else reading.in_flight(db, card.task),
+            "calls": [(call, _shadow(call.shadow)) for call in calls.items],
+            "next": calls.next,
+        }
+
+    return await _page(visit, "task", read, cursor=cursor)
+
+
+@routes.get("/console/waiting")
+@for_admin
+async def waiting(visit: Visit) -> web.Response:
+    services = visit.services
+
+    def read(db: Database) -> Values:
+        quotes = [
+            quote_card(each, services.settings) for each in reading.unconfirmed(db, services.clock())[: reading.ROWS]
+        ]
+        return {"tasks": _cards(reading.awaiting(db), services), "quotes": quotes}
+
+    return await _page(visit, "waiting", read)
+
+
+@routes.get(r"/console/{name:console\.css|refresh\.js|icon\.svg}")
+async def static(request: web.Request) -> web.FileResponse:
+    """Open to all, so that the page which asks for the key has its style."""
+    headers = HEADERS | {"Cache-Control": "no-cache"}
+    return web.FileResponse(FOLDER / "static" / request.match_info["name"], headers=headers)
+
+
+def asked(visit: Visit, name: str) -> str:
+    return storable(visit.request.query.get(name, ""))
+
+
+async def _page(visit: Visit, template: str, read: Callable[[Database], Values], **more: object) -> web.Response:
+    services = visit.services
+    # As a report, so that no call's look-up queues behind a page.
+    values = await services.ledger.report(
+        lambda db: read(db) | {"waiting": reading.count_awaiting(db, services.clock())}
+    )
+    return await render(visit.request, template, 200, settings=services.settings, **values, **more)
+
+
+def _cards(found: list[TaskView], services: Services) -> list[TaskCard]:
+    return [task_card(view, services.settings, services.clock()) for view in found]
+
+
+def _shadow(recorded: str | None) -> Values | None:
+    if not recorded:
+        return None
+    would: Values = json.loads(recorded)
+    return would | {"nanos": parse_nanos(would["cost_usd"])}
