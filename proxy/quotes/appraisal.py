@@ -43,17 +43,25 @@ class Appraisal:
     requires_confirmation: bool
 
 
-def appraise(answer: Plan | NoPlan, tariff: Tariff, settings: Settings, history: Sequence[Outcome]) -> Appraisal:
+def appraise(
+    answer: Plan | NoPlan,
+    tariff: Tariff,
+    settings: Settings,
+    history: Sequence[Outcome],
+    offered_tools: Sequence[str] = (),
+) -> Appraisal:
     is_planned = isinstance(answer, Plan)
     plan = answer if isinstance(answer, Plan) else DEFAULT_PLAN
     tool_nanos = _tool_nanos(plan, settings)
     plan_nanos = model_nanos(plan, tariff) + tool_nanos
     work = _planned_work(plan, tool_nanos / (plan_nanos or 1))
     if plan.unbounded:
-        return Appraisal(plan, work, None, None, None, "planner", _warnings(plan, None, settings), True)
+        return Appraisal(
+            plan, work, None, None, None, "planner", _warnings(plan, None, plan.tool_names, settings), True
+        )
 
     nanos, high_nanos, method = estimate(plan_nanos, is_planned, history)
-    warnings = _warnings(plan, nanos, settings)
+    warnings = _warnings(plan, nanos, plan.tool_names if is_planned else offered_tools, settings)
     if isinstance(answer, NoPlan):
         instead = "past tasks of this type" if method == "past_costs" else "the default plan"
         warnings.append(f"{answer.cause}, so this quote rests on {instead}, not on the description.")
@@ -101,7 +109,7 @@ def _usual_work(history: Sequence[Outcome]) -> Work:
     )
 
 
-def _warnings(plan: Plan, nanos: int | None, settings: Settings) -> list[str]:
+def _warnings(plan: Plan, nanos: int | None, tools: Sequence[str], settings: Settings) -> list[str]:
     warnings = []
     if nanos is None:
         warnings.append("The task has no end condition, so it needs an explicit budget.")
@@ -109,6 +117,6 @@ def _warnings(plan: Plan, nanos: int | None, settings: Settings) -> list[str]:
         warnings.append(f"The task is likely to cost over {dollars(_WARN_ABOVE_NANOS)}.")
     if plan.complexity == "very_complex":
         warnings.append("The task is very complex, so the estimate may be far off.")
-    if risky := [name for name in plan.tool_names if settings.tool(name).side_effects]:
+    if risky := [name for name in tools if settings.tool(name).side_effects]:
         warnings.append(f"The task uses tools with side effects: {', '.join(risky)}.")
     return warnings

@@ -8,7 +8,9 @@ from proxy.settings.providers import Upstream
 from proxy.wires.body import Json
 from proxy.wires.fields import object_at, objects_at, text_at
 
+ANTHROPIC_VERSION = "2023-06-01"
 OUTPUT_TOKENS = 2048
+_SHOWN_TOOLS = 100
 _SHOWN_LENGTH = 8000  # of a description: both its ends, as the request may come before or after pasted material
 _ANY_JSON = {"type": "json_object"}  # for a provider that rejects a schema
 
@@ -60,7 +62,10 @@ def _task(description: str, tools: Sequence[str]) -> Json:
     if (left_out := len(description) - _SHOWN_LENGTH) > 0:
         half = _SHOWN_LENGTH // 2
         description = f"{description[:half]} [{left_out} characters left out] {description[-half:]}"
-    return {"role": "user", "content": json.dumps({"task": description, "tools": tools}, ensure_ascii=False)}
+    return {
+        "role": "user",
+        "content": json.dumps({"task": description, "tools": tools[:_SHOWN_TOOLS]}, ensure_ascii=False),
+    }
 
 
 def _schema(most_items: Json, least: Json) -> Json:

@@ -6,14 +6,18 @@ from aiohttp import web
 
 from proxy.gateway.free import FreeRelay
 from proxy.refusal import RefusedError
+from proxy.web.quotes import CHECKPOINT
 from proxy.web.services import SERVICES
 from proxy.wires import WIRES
 from proxy.wires.wire import Wire
 
 
 async def metered(wire: Wire, request: web.Request) -> web.StreamResponse:
-    gateway = request.app[SERVICES].gateway
-    return await gateway.serve(await gateway.receive(request, wire))
+    services = request.app[SERVICES]
+    inbound = await services.gateway.receive(request, wire)
+    if services.settings.quotes.require != "never":
+        inbound.refusal = await request.app[CHECKPOINT].check(inbound, services.settings)
+    return await services.gateway.serve(inbound)
 
 
 async def list_models(request: web.Request) -> web.Response:

@@ -1,0 +1,19 @@
+"""How the latest quotes compare with what their tasks cost."""
+
+from proxy.ledger import quotes
+from proxy.ledger.database import Database
+from proxy.quotes.estimator import REMEMBERED_TASKS
+from proxy.telemetry.metrics import QuoteGauges
+
+
+def accuracy(db: Database, team: str | None, now_ms: int) -> QuoteGauges:
+    """A task that was cut short below its high estimate might have gone either way, so it is left out."""
+    latest = quotes.comparisons(db, team, now_ms, REMEMBERED_TASKS)
+    known = [each for each in latest if not each.hit_limit or each.actual_nanos > each.high_nanos]
+    return QuoteGauges(
+        compared=len(known),
+        quoted_nanos=sum(each.quoted_nanos for each in known),
+        actual_nanos=sum(each.actual_nanos for each in known),
+        high_held=sum(each.actual_nanos <= each.high_nanos for each in known),
+        within_3x=sum(each.quoted_nanos / 3 <= each.actual_nanos <= each.quoted_nanos * 3 for each in known),
+    )

@@ -1,0 +1,95 @@
+"""Confirming a quote or cancelling it. Both run inside `Ledger.write`, so only one answer can win."""
+
+import secrets
+from dataclasses import dataclass
+
+from proxy.balances import Account, Task
+from proxy.gateway.identity import Caller
+from proxy.ledger import quotes, steering
+from proxy.ledger.books import Books
+from proxy.ledger.quotes import QUOTES, Quote
+from proxy.ledger.trees import Claim
+from proxy.money import dollars
+from proxy.quotes.estimator import HEADROOM, MAX_NANOS
+from proxy.refusal import RefusedError, invalid
+from proxy.settings.schema import Settings, least
+
+
+@dataclass(frozen=True, slots=True)
+class Answerer:
+    caller: Caller
+    team: str | None  # None for the admin of all teams
+    user_id: str
+
+
+def confirm(
+    books: Books, quote_id: str, who: Answerer, nanos: int | None, task_id: str, key_hash: str, settings: Settings
+) -> Task:
+    quote = _open_quote(books, quote_id, who)
+    limit = _limit_nanos(quote, nanos, who, settings)
+    task = _task_for(books, quote, task_id, settings)
+    task.base_nanos, task.key_hash = limit, task.key_hash or key_hash
+    task.quote_id, task.type, task.model = quote.id, quote.type, quote.model
+    quote.state, quote.task = "accepted", task.id
+    quotes.drop_others_of_task(books.db, quote)
+    QUOTES.write(books.db, [quote])
+    steering.audit(books, quote.team, _actor(who), "confirm", task.id, limit)
+    return task
+
+
+def cancel(books: Books, quote_id: str, who: Answerer) -> None:
+    quote = _open_quote(books, quote_id, who)
+    quote.state = "cancelled"
+    QUOTES.write(books.db, [quote])
+    steering.audit(books, quote.team, _actor(who), "cancel", quote.id)
+
+
+def _open_quote(books: Books, quote_id: str, who: Answerer) -> Quote:
+    quote = quotes.by_id(books.db, quote_id)
+    if not quote or who.team not in (None, quote.team) or quote.state not in ("open", "accepted"):
+        raise RefusedError("not_found", f"There is no quote {quote_id!r}, or it was cancelled. Ask for a new one.")
+    if quote.user_id not in ("", who.user_id) and (who.user_id or not who.caller.is_admin):
+        raise RefusedError("forbidden", "This quote is another user's. Send the X-User-Id that asked for it.")
+    if quote.state == "accepted":
+        raise RefusedError("conflict", f"This quote is confirmed already, as task {quote.task!r}.")
+    if books.now_ms >= quote.expires_at_ms:
+        remedy = "Its task's next call opens it again." if quote.task else "Ask for a new one."
+        raise RefusedError("quote_expired", f"This quote has expired. {remedy}")
+    return quote
+
+
+def _limit_nanos(quote: Quote, given: int | None, who: Answerer, settings: Settings) -> int | None:
+    if given is None and quote.high_nanos is None:
+        raise invalid("This task has no end condition, so it needs an explicit budget. Give `usd`.")
+    most = _most_nanos(quote, settings)
+    if most is not None and max(given or 0, quote.nanos or 0) > most and not who.caller.is_admin:
+        message = f"It takes the admin key (SPENDGATE_ADMIN_KEY) to confirm a quote or a limit over {dollars(most)}."
+        raise RefusedError("forbidden", message)
+    return usual_limit_nanos(quote, settings) if given is None else given
+
+
+def usual_limit_nanos(quote: Quote, settings: Settings) -> int | None:
+    # A limit of 0 would allow nothing, not even the free model that was quoted.
+    roomy = min(HEADROOM * quote.high_nanos, MAX_NANOS) if quote.high_nanos else None
+    return least(roomy, _most_nanos(quote, settings))
+
+
+def _most_nanos(quote: Quote, settings: Settings) -> int | None:
+    most = settings.quotes.max_nanos
+    return settings.terms(quote.team, "").task.nanos if most is None else most
+
+
+def _task_for(books: Books, quote: Quote, task_id: str, settings: Settings) -> Task:
+    if quote.task:
+        if task_id not in ("", quote.task):
+            raise invalid(f"This quote is for task {quote.task!r}. Leave `task_id` out.")
+        return steering.existing(books, quote.team, quote.task)
+    task = books.task(quote.team, task_id)
+    # Where quotes are required, a task may be there because it was refused for want of one.
+    if task and (task.quote_id or task.parent or settings.quotes.require == "never"):
+        raise RefusedError("conflict", f"Task {task_id!r} exists already. Choose another id.")
+    return steering.opened(books, Claim(Account(quote.team, task_id or f"task-{secrets.token_hex(8)}")))
+
+
+def _actor(who: Answerer) -> str:
+    return f"{who.caller.name}, user {who.user_id}" if who.user_id else who.caller.name

@@ -1,0 +1,84 @@
+"""Asking the planner: one call through the gate, on the team's budget."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from proxy.balances import Account
+from proxy.gateway.attribution import Attribution
+from proxy.gateway.gateway import Gateway
+from proxy.gateway.identity import KEY_HEADERS, Caller
+from proxy.gateway.inbound import Inbound, parse
+from proxy.ledger import quotes
+from proxy.ledger.ledger import Ledger
+from proxy.ledger.quotes import Quote
+from proxy.ledger.trees import Claim
+from proxy.money import parse_nanos
+from proxy.quotes import prompt
+from proxy.quotes.appraisal import NoPlan
+from proxy.quotes.plan import Plan, read_plan
+from proxy.settings.schema import Settings
+from proxy.text import fingerprint
+from proxy.wires import CHAT, MESSAGES
+from proxy.wires.body import to_json
+from proxy.wires.fields import name_at, object_at, parse_object
+
+AGENT = "spendgate-planner"
+TIMEOUT_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Enquiry:
+    """A task to be planned, and who asks."""
+
+    description: str
+    tools: Sequence[str]
+    caller: Caller
+    headers: Mapping[str, str]
+
+
+async def ask(
+    enquiry: Enquiry, quote: Quote, gateway: Gateway, ledger: Ledger, now_ms: int
+) -> tuple[Plan | NoPlan, int]:
+    """Also returns what asking cost."""
+    settings = gateway.catalog().settings
+    planner = settings.quotes.planner
+    if not planner or not settings.serving(planner):
+        return NoPlan(f"No upstream serves the planner {planner}" if planner else "No planner is set"), 0
+    inbound = await _call(planner, enquiry, quote, settings)
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            response = await gateway.serve(inbound)
+    except TimeoutError:
+        request_hash = fingerprint(inbound.body.raw.decode())
+        nanos = await ledger.look_up(lambda db: quotes.untagged_call_nanos(db, quote.team, request_hash, now_ms))
+        return NoPlan(f"The planner did not answer within {TIMEOUT_SECONDS} s"), nanos
+    return _answer(response), parse_nanos(response.headers.get("X-Budget-Cost-Usd", 0))
+
+
+async def _call(planner: str, enquiry: Enquiry, quote: Quote, settings: Settings) -> Inbound:
+    upstream_name = settings.serving(planner)[0]
+    upstream, headers = settings.upstreams[upstream_name], {}
+    # A caller's own key is for the provider of the model that it named, and no other may see it.
+    if upstream_name == settings.serving(quote.model)[0]:
+        headers = {name: enquiry.headers[name] for name in KEY_HEADERS if name in enquiry.headers}
+    wire = MESSAGES if upstream.dialect_name == "anthropic" else CHAT
+    if wire is MESSAGES:
+        headers["anthropic-version"] = prompt.ANTHROPIC_VERSION
+        request = prompt.messages_request(planner, enquiry.description, enquiry.tools)
+    else:
+        request = prompt.chat_request(planner, enquiry.description, enquiry.tools, upstream)
+    attribution = Attribution(Claim(Account(quote.team, agent=AGENT)))
+    return Inbound(wire, enquiry.caller, attribution, *await parse(wire, to_json(request).encode()), headers)
+
+
+def _answer(response: web.StreamResponse) -> Plan | NoPlan:
+    body = response.body if isinstance(response, web.Response) else None
+    reply = parse_object(body) if isinstance(body, bytes) else {}
+    if response.status >= 300:
+        # Not the provider's message, which may quote a key.
+        cause = f"{response.status} {name_at(object_at(reply, 'error'), 'code')}".strip()
+        return NoPlan(f"The planner's call failed ({cause})")
+    return read_plan(prompt.reply_text(reply)) or NoPlan("The planner's reply was not a usable plan")

@@ -1,0 +1,90 @@
+"""Making a quote, and how it is shown."""
+
+import json
+import secrets
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+from proxy.gateway.gateway import Gateway
+from proxy.ledger import quotes
+from proxy.ledger.ledger import Ledger
+from proxy.ledger.quotes import Quote
+from proxy.metering.tariff import Tariff
+from proxy.money import optional_usd, usd
+from proxy.policy.offers import no_upstream
+from proxy.quotes import planner
+from proxy.quotes.appraisal import Appraisal, appraise, level
+from proxy.quotes.estimator import REMEMBERED_TASKS
+from proxy.refusal import Refusal
+from proxy.text import storable, timestamp
+from proxy.wires.body import Json
+
+KEPT_LENGTH = 2000  # of a description
+
+
+@dataclass(frozen=True, slots=True)
+class Quoter:
+    gateway: Gateway
+    ledger: Ledger
+    clock: Callable[[], int]
+
+    def blank(self, team: str, user_id: str, task_type: str, model: str, task: str | None = None) -> Quote:
+        return Quote(f"q-{self.clock():011x}{secrets.token_hex(5)}", team, user_id, task_type, model, task)
+
+    def tariff(self, model: str) -> Tariff | Refusal:
+        catalog = self.gateway.catalog()
+        if not (upstreams := catalog.settings.serving(model)):
+            return no_upstream(model)
+        tariff = catalog.model(model, upstreams[0], self.clock()).tariff(None, False)
+        return tariff or Refusal("unpriced_model", f"{model!r} has no price. Give it one under `models`.")
+
+    async def fill_in(self, quote: Quote, enquiry: planner.Enquiry, tariff: Tariff) -> Appraisal:
+        """Gives a blank quote its figures, and opens it. Storing it is left to the caller."""
+        settings = self.gateway.catalog().settings
+        history = await self.ledger.look_up(lambda db: quotes.history(db, quote, self.clock(), REMEMBERED_TASKS))
+        answer, planner_nanos = await planner.ask(enquiry, quote, self.gateway, self.ledger, self.clock())
+        appraisal = appraise(answer, tariff, settings, history, enquiry.tools)
+        quote.plan_nanos, quote.nanos, quote.high_nanos = appraisal.plan_nanos, appraisal.nanos, appraisal.high_nanos
+        # An automatic quote's description is a prompt, and the ledger keeps none.
+        description = None if quote.task else enquiry.description[:KEPT_LENGTH]
+        quote.details = json.dumps(_details(appraisal, description) | {"planner_usd": usd(planner_nanos)})
+        self.open(quote)
+        return appraisal
+
+    def open(self, quote: Quote) -> None:
+        ttl_seconds = self.gateway.catalog().settings.quotes.ttl_seconds
+        quote.state, quote.expires_at_ms = "open", self.clock() + round(ttl_seconds * 1000)
+
+
+def as_json(quote: Quote) -> Json:
+    return {
+        "id": quote.id,
+        "team": quote.team,
+        "task_id": quote.task,
+        "model": quote.model,
+        "type": quote.type or None,
+        "usd": optional_usd(quote.nanos),
+        "high_usd": optional_usd(quote.high_nanos),
+        "unbounded": quote.nanos is None,
+        "level": level(quote.nanos),
+        **json.loads(quote.details),
+        "expires_at": timestamp(quote.expires_at_ms),
+    }
+
+
+def _details(appraisal: Appraisal, description: str | None) -> Json:
+    plan, work, nanos = appraisal.plan, asdict(appraisal.work), appraisal.nanos
+    tool_nanos = round(work.pop("tool_share") * (nanos or 0))
+    return {
+        "description": description,
+        "summary": plan.summary or storable(description or ""),
+        "complexity": plan.complexity,
+        "steps": [asdict(step) for step in plan.steps],
+        "records": plan.records,
+        **work,
+        "llm_usd": None if nanos is None else usd(nanos - tool_nanos),
+        "tool_usd": None if nanos is None else usd(tool_nanos),
+        "warnings": appraisal.warnings,
+        "requires_confirmation": appraisal.requires_confirmation,
+        "basis": appraisal.basis,
+    }

@@ -1,0 +1,122 @@
+"""The routes under /api/quotes, and the step that `quotes.require` puts before a call."""
+
+from aiohttp import web
+
+from proxy import keys
+from proxy.gateway import attribution
+from proxy.ledger import quotes
+from proxy.money import usd
+from proxy.quotes import answers
+from proxy.quotes.accuracy import accuracy
+from proxy.quotes.checkpoint import Checkpoint
+from proxy.quotes.planner import Enquiry
+from proxy.quotes.quoting import Quoter, as_json
+from proxy.refusal import Refusal, RefusedError, invalid
+from proxy.text import storable
+from proxy.web.services import SERVICES, Services
+from proxy.web.tasks import task_json
+from proxy.web.visit import Visit, name_in, nanos_in
+from proxy.wires.body import Json
+from proxy.wires.fields import typed
+from proxy.wires.wire import model_of
+
+MAX_TOOLS = 1000
+CHECKPOINT = web.AppKey("checkpoint", Checkpoint)
+
+routes = web.RouteTableDef()
+
+
+def install(app: web.Application) -> None:
+    services = app[SERVICES]
+    checkpoint = app[CHECKPOINT] = Checkpoint(_quoter(services), services.telemetry.webhook.send)
+
+    async def dismiss_waiters(app: web.Application) -> None:
+        checkpoint.is_closing = True
+
+    app.on_shutdown.append(dismiss_waiters)
+    app.add_routes(routes)
+
+
+@routes.post("/api/quotes")
+async def create_quote(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    visit.need_team_key("ask for a quote")
+    fields, quoter = await visit.fields("description", "model", "tools", "type"), _quoter(visit.services)
+    description, model = (typed(fields, "description", str) or "").strip(), model_of(fields)
+    if not description:
+        raise invalid("`description` is required: the task, in words.")
+    enquiry = Enquiry(description, _tools(fields), visit.caller, request.headers)
+    task_type = name_in(fields, "type") or attribution.name_in(request.headers, "X-Task-Type")
+    quote = quoter.blank(visit.one_team(), _answerer(visit).user_id, task_type, model)
+    if isinstance(tariff := quoter.tariff(model), Refusal):
+        raise RefusedError.of(tariff)
+    await quoter.fill_in(quote, enquiry, tariff)
+    await quoter.ledger.write(lambda books: quotes.QUOTES.write(books.db, [quote]))
+    return web.json_response(as_json(quote), status=201)
+
+
+@routes.get("/api/quotes")
+async def list_quotes(request: web.Request) -> web.Response:
+    return web.json_response(await awaiting(await Visit.of(request)))
+
+
+@routes.get("/api/quotes/accuracy")
+async def show_accuracy(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    visit.need_team_key("read quotes")
+    found = await visit.services.ledger.look_up(lambda db: accuracy(db, visit.team, visit.services.clock()))
+    amounts = {"quoted_usd": usd(found.quoted_nanos), "actual_usd": usd(found.actual_nanos)}
+    counts = {"high_held": found.high_held, "within_3x": found.within_3x}
+    return web.json_response({"compared": found.compared, **amounts, **counts})
+
+
+@routes.post("/api/quotes/{id}/confirm")
+async def confirm_quote(request: web.Request) -> web.Response:
+    visit = await Visit.of(request)
+    fields = await visit.fields("usd", "task_id")
+    task = await confirm(visit, request.match_info["id"], nanos_in(fields), name_in(fields, "task_id"))
+    return web.json_response(task, status=201)
+
+
+@routes.delete("/api/quotes/{id}")
+async def cancel_quote(request: web.Request) -> web.Response:
+    await cancel(await Visit.of(request), request.match_info["id"])
+    return web.Response(status=204)
+
+
+async def awaiting(visit: Visit) -> Json:
+    """A page of the quotes that can be confirmed."""
+    visit.need_team_key("read quotes")
+    now_ms, paging = visit.services.clock(), visit.paging
+    page = await visit.services.ledger.look_up(lambda db: quotes.awaiting(db, visit.team, now_ms, paging))
+    return {"quotes": [as_json(quote) for quote in page.items], "next": page.next}
+
+
+async def confirm(visit: Visit, quote_id: str, nanos: int | None = None, task_id: str = "") -> Json:
+    """The task and its key, which is null if the task has one already."""
+    who, key, settings = _answerer(visit), keys.new_key(), visit.services.settings
+    task = await visit.services.ledger.write(
+        lambda books: answers.confirm(books, storable(quote_id), who, nanos, task_id, keys.hash_of(key), settings)
+    )
+    return await task_json(visit, task.team, task.id) | {"key": key if task.key_hash == keys.hash_of(key) else None}
+
+
+async def cancel(visit: Visit, quote_id: str) -> None:
+    who = _answerer(visit)
+    await visit.services.ledger.write(lambda books: answers.cancel(books, storable(quote_id), who))
+
+
+def _quoter(services: Services) -> Quoter:
+    return Quoter(services.gateway, services.ledger, services.clock)
+
+
+def _answerer(visit: Visit) -> answers.Answerer:
+    visit.need_team_key("confirm or cancel a quote")
+    return answers.Answerer(visit.caller, visit.team, attribution.name_in(visit.request.headers, "X-User-Id"))
+
+
+def _tools(fields: Json) -> list[str]:
+    names = typed(fields, "tools", list) or []
+    if len(names) > MAX_TOOLS or not all(isinstance(name, str) for name in names):
+        raise invalid(f"`tools` must be a list of at most {MAX_TOOLS:,} names.")
+    return [storable(name) for name in names]
