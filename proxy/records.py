@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 CONTEXT_BLOCKS = ("rules", "workspace", "retrieval", "recent", "summary")
+TOKEN_COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 FAILURE_LABELS = ("parse", "permission", "timeout", "network", "rate_limit", "other")
 
 
@@ -40,17 +41,23 @@ class Call:
     choices: int = 1
     tier: str | None = None
     shadow: str | None = None  # JSON: what enforcing would have done
+    premises: str | None = None  # JSON: what that rested on, besides counts
 
     retry_reason: str | None = None
     request_hash: str = ""
-    conversation: str = ""
-    rules_hash: str = ""  # names a RuleSet
     stored_id: str | None = None
     rules_tokens: int = 0
     workspace_tokens: int = 0
     retrieval_tokens: int = 0
     recent_tokens: int = 0
     summary_tokens: int = 0
+
+    # For advice. The amounts are parts of the cost, and may overlap.
+    repeated: bool = False
+    rules_nanos: int = 0
+    bloat_nanos: int = 0
+    stacking_nanos: int = 0
+    drift_nanos: int = 0
 
     @property
     def is_charged(self) -> bool:
@@ -90,6 +97,8 @@ class ToolCall:
     latency_ms: int | None = None  # until its result comes back
     failure: str | None = None
     sent_at_ms: int = 0  # to the caller, whereas `at_ms` is its model call's
+    model: str = ""  # that asked for it
+    after_seq: int = 0  # if it was reported, the last call that had settled by then
 
 
 @dataclass(slots=True)
@@ -101,11 +110,13 @@ class ToolResult:
 
 @dataclass(slots=True)
 class RuleSet:
-    """The outline of a system prompt and its tools: enough to see which line changed, not what it said."""
+    """An agent's system prompt and tools, when they were last seen."""
 
+    team: str
+    agent: str
     hash: str
     at_ms: int
-    outline: str  # JSON: [[block's name, [[line's hash, its length], ...]], ...]
+    outline: str  # see `proxy.outline`
 
 
 @dataclass(slots=True)

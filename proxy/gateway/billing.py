@@ -37,7 +37,7 @@ def tool_calls(flight: Flight, exchange: Exchange, settings: Settings, now_ms: i
     owner = call.team, call.task
     return [
         ToolCall(*owner, use.id or use.name, call.id, call.at_ms, call.agent, call.step, use.name,
-                 settings.tool(use.name).nanos, sent_at_ms=now_ms)
+                 settings.tool(use.name).nanos, sent_at_ms=now_ms, model=call.model)
         for use in uses
     ]  # fmt: skip
 

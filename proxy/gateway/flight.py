@@ -8,13 +8,12 @@ from proxy.balances import Standing, Wait
 from proxy.events import Event
 from proxy.gateway.inbound import Inbound
 from proxy.metering.catalog import Catalog
-from proxy.policy import aftermath, whatif
+from proxy.policy import aftermath, shadow
 from proxy.policy.budgets import enforced, left_nanos, task_limit_nanos
 from proxy.policy.case import Answer, Case, Decision, Deferral, Denial, Grant, NeedsCount
 from proxy.policy.decide import decide
 from proxy.records import Call, Hold
 from proxy.refusal import Refusal
-from proxy.wires.body import to_json
 
 _BUSY = Refusal("budget_busy", "Calls in flight held the budget or the pool for as long as this one could wait. Retry.")
 
@@ -34,7 +33,7 @@ class Flight:
         )
         self.call.asked_output_tokens, self.call.choices, self.call.tier = facts.output_limit, facts.choices, facts.tier
         self.call.retry_reason = inbound.attribution.retry_reason
-        self.call.request_hash, self.call.conversation = case.request_hash, case.conversation
+        self.call.request_hash = case.request_hash
         self.decision = Decision(NeedsCount())
         self.hold: Hold | None = None
         self.fees_nanos = 0
@@ -75,10 +74,8 @@ class Flight:
         call, catalog, verdict = self.call, self._catalog(), self.decision.verdict
         settings = catalog.settings
         terms = settings.terms(call.team, call.agent)
-        if terms.shadow and call.is_charged:
-            result = whatif.what_if(call, standing, catalog)
-            whatif.note_savings(call, result, standing)
-            call.shadow = to_json(result.as_json())
+        if terms.shadow and isinstance(verdict, Grant):
+            shadow.record(call, self.case, self.decision, standing, catalog, self.fees_nanos)
 
         budgets = enforced(standing, terms, settings)
         for budget in budgets:

@@ -15,8 +15,9 @@ from proxy.gateway.exchange import Exchange
 from proxy.gateway.flight import Flight
 from proxy.gateway.identity import Identity
 from proxy.gateway.inbound import Inbound, parse, read_body
-from proxy.gateway.profile import Outlines, Profile, profile_of
+from proxy.gateway.profile import Profile, profile_of
 from proxy.gateway.upstreams import Upstreams
+from proxy.gateway.waste import Hindsight
 from proxy.ledger.admission import Ticket
 from proxy.ledger.ledger import Ledger
 from proxy.ledger.settlement import Settlement
@@ -43,7 +44,7 @@ class Gateway:
         self._telemetry = telemetry
         self._clock = clock
         self._catalog = Catalog(live.current)
-        self._outlines = Outlines()
+        self._hindsight = Hindsight()
         self._exchanges: set[Exchange] = set()
         self.calls_in_flight = 0
         self._loop = asyncio.get_running_loop()
@@ -123,8 +124,8 @@ class Gateway:
         profile.apportion(call)
         settlement = Settlement(call, flight.hold, review=flight.review)
         settlement.tool_results = billing.tool_results(flight, now_ms - call.latency_ms)
-        if exchange:
-            settlement.rule_set = self._outlines.if_new(profile, now_ms)
+        if exchange and isinstance(grant := flight.decision.verdict, Grant):
+            settlement.rule_set = self._hindsight.note(call, flight.case, profile, grant.offer, now_ms)
             settlement.tool_calls = billing.tool_calls(flight, exchange, self._live.current, now_ms)
             flight.fees_nanos = sum([tool_call.cost_nanos for tool_call in settlement.tool_calls])
         await self._ledger.settle(settlement)

@@ -1,19 +1,16 @@
-"""What a prompt is made of, as counts and hashes, for reports and advice."""
+"""Which block of the context a prompt's text belongs to."""
 
 import re
 from dataclasses import dataclass
 
 from proxy.facts import Block, Facts
-from proxy.records import CONTEXT_BLOCKS, Call, RuleSet
+from proxy.records import CONTEXT_BLOCKS, Call
 from proxy.refusal import invalid
 from proxy.settings.schema import Settings
-from proxy.text import fingerprint
-from proxy.wires.body import to_json
 
 MAX_LABELS = 100
-MAX_OUTLINE_LINES = 400
-REMEMBERED_RULE_SETS = 4096
 CHARACTERS_PER_TOKEN = 4
+FRESH_RETRIEVALS = 2  # the newest results; any before them are stacked
 _LABEL = re.compile(rf"\s*(\d{{1,9}})(?:\s*-\s*(\d{{1,9}}))?\s*=\s*({'|'.join(CONTEXT_BLOCKS)})\s*")
 _USUAL = {"tools": "rules", "system": "rules", "parameters": "rules", "result": "workspace"}
 
@@ -21,13 +18,12 @@ _USUAL = {"tools": "rules", "system": "rules", "parameters": "rules", "result": 
 @dataclass(slots=True)
 class Profile:
     characters: dict[str, int]  # by context block
-    rules: list[Block]
-    rules_hash: str
+    stacked_characters: int
+    rules: list[Block]  # that open the prompt, in the order in which providers cache them
 
     def apportion(self, call: Call) -> None:
         """Shares out the call's true input."""
-        scale = call.input_tokens / max(1, sum(self.characters.values()))
-        call.rules_hash = self.rules_hash
+        scale = call.input_tokens / (sum(self.characters.values()) or 1)
         call.rules_tokens = int(self.characters["rules"] * scale)
         call.workspace_tokens = int(self.characters["workspace"] * scale)
         call.retrieval_tokens = int(self.characters["retrieval"] * scale)
@@ -37,52 +33,42 @@ class Profile:
 
 
 def profile_of(facts: Facts, labels_header: str, settings: Settings) -> Profile:
-    labels = _labels(labels_header) if labels_header else ()
+    labels = _labels(labels_header, facts) if labels_header else None
     characters = dict.fromkeys(CONTEXT_BLOCKS, 0)
     characters["recent"] = facts.stored_tokens * CHARACTERS_PER_TOKEN
-    rules, retrieving, has_begun = [], set(), False
+    tools, systems, retrieved, retrieving, has_begun = [], [], [], set(), False
     for block in facts.blocks:
         name = _USUAL.get(block.kind, "recent")
         if name != "rules":
             has_begun = True
-            if block.tool and settings.tool(block.tool).retrieval:
-                retrieving.add(block.call_id)
-            elif name == "workspace" and block.call_id in retrieving:
+            if name == "workspace" and block.call_id in retrieving:
                 name = "retrieval"
-        elif not has_begun and block.kind != "parameters":
-            rules.append(block)
-        for items, label in labels:
-            if block.item in items:
-                name = label
-        characters[name] += len(block.text) + block.media_tokens * CHARACTERS_PER_TOKEN
-    rules.sort(key=lambda block: block.kind != "tools")  # as providers cache them
-    return Profile(characters, rules, fingerprint("\0".join([block.text for block in rules])) if rules else "")
+            elif block.tool and settings.tool(block.tool).retrieval:
+                retrieving.add(block.call_id)
+        elif block.kind == "tools":
+            tools.append(block)
+        elif block.kind == "system" and not has_begun:
+            systems.append(block)
+        if labels:
+            name = labels.get(block.item, name)
+        length = len(block.text) + block.media_tokens * CHARACTERS_PER_TOKEN
+        characters[name] += length
+        if name == "retrieval":
+            retrieved.append(length)
+    return Profile(characters, sum(retrieved[:-FRESH_RETRIEVALS]), tools + systems)
 
 
-class Outlines:
-    """Outlines each set of rules the first time that this process sees it."""
-
-    def __init__(self) -> None:
-        self._seen: set[str] = set()
-
-    def if_new(self, profile: Profile, at_ms: int) -> RuleSet | None:
-        if not profile.rules_hash or profile.rules_hash in self._seen:
-            return None
-        if len(self._seen) >= REMEMBERED_RULE_SETS:
-            self._seen.clear()
-        self._seen.add(profile.rules_hash)
-        outline = [
-            [block.kind, [[fingerprint(line)[:8], len(line)] for line in block.text.split("\n", MAX_OUTLINE_LINES)]]
-            for block in profile.rules[:8]
-        ]
-        return RuleSet(profile.rules_hash, at_ms, to_json(outline))
-
-
-def _labels(header: str) -> list[tuple[range, str]]:
+def _labels(header: str, facts: Facts) -> dict[int, str]:
+    """By the index of a message. Of two labels, the later wins."""
     parts = [_LABEL.fullmatch(part) for part in header.lower().split(",") if part.strip()]
-    if not all(parts) or len(parts) > MAX_LABELS:
+    spans = [(int(part[1]), int(part[2] or part[1]), part[3]) for part in parts if part]
+    if len(spans) < len(parts) or len(spans) > MAX_LABELS or any(first > last for first, last, _ in spans):
         raise invalid(
             f"X-Context-Blocks must look like 1=summary,2-4=retrieval, with up to {MAX_LABELS} labels"
             f" from {', '.join(CONTEXT_BLOCKS)}."
         )
-    return [(range(int(part[1]), int(part[2] or part[1]) + 1), part[3]) for part in parts if part]
+    final = max((block.item for block in facts.blocks), default=0)
+    labels: dict[int, str] = {}
+    for first, last, name in spans:
+        labels |= dict.fromkeys(range(first, min(last, final) + 1), name)
+    return labels

@@ -33,6 +33,16 @@ def call_of(hold: Hold) -> Call:
     return call
 
 
+def in_full(hold: Hold, cause: str) -> Settlement:
+    """For a call whose usage is lost."""
+    call = call_of(hold)
+    call.model, call.upstream, call.outcome, call.failure = hold.model, hold.upstream, "failed", "other"
+    call.input_tokens, call.output_tokens, call.cost_nanos = hold.input_tokens, hold.output_tokens, hold.nanos
+    call.estimated = call.lapsed = True
+    call.reason = f"{cause}, so its hold was charged in full."
+    return Settlement(call, hold)
+
+
 def settle(books: Books, settlements: Sequence[Settlement]) -> None:
     """Their entries must have been fetched."""
     db = books.db
@@ -62,20 +72,15 @@ def settle(books: Books, settlements: Sequence[Settlement]) -> None:
 
     CALLS.write(db, [each.call for each in due])
     TOOL_CALLS.write(db, [tool_call for each in due for tool_call in each.tool_calls])
-    RULE_SETS.write(db, list({each.rule_set.hash: each.rule_set for each in due if each.rule_set}.values()))
+    for rule_set in [each.rule_set for each in due if each.rule_set]:
+        RULE_SETS.write(db, [rule_set])  # singly, as one statement may not write a row twice
 
 
 def settle_lapsed(books: Books) -> list[Call]:
     """Charges in full the holds whose process has fallen silent."""
     books.db.run(f"DELETE FROM leases WHERE expires_at_ms < {books.db.now_ms_sql}")
-    settlements = []
-    for hold in HOLDS.select(books.db, "WHERE lease NOT IN (SELECT id FROM leases)"):
-        call = call_of(hold)
-        call.model, call.upstream, call.outcome, call.failure = hold.model, hold.upstream, "failed", "other"
-        call.input_tokens, call.output_tokens, call.cost_nanos = hold.input_tokens, hold.output_tokens, hold.nanos
-        call.estimated = call.lapsed = True
-        call.reason = "Its process fell silent, so its hold was charged in full."
-        settlements.append(Settlement(call, hold))
+    holds = HOLDS.select(books.db, "WHERE lease NOT IN (SELECT id FROM leases)")
+    settlements = [in_full(hold, "Its process fell silent") for hold in holds]
     books.fetch([entry_of(each.call) for each in settlements])
     settle(books, settlements)
     return [each.call for each in settlements]

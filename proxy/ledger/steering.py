@@ -1,6 +1,7 @@
 """What people do to tasks. Each of these runs inside `Ledger.write`."""
 
 from proxy.balances import Account, Task
+from proxy.ledger import totals
 from proxy.ledger.books import Books, Entry
 from proxy.ledger.tables import AUDIT, TOOL_CALLS
 from proxy.ledger.trees import Claim, open_task
@@ -77,6 +78,7 @@ def report_tool_call(books: Books, tool_call: ToolCall) -> ToolCall:
     if earlier := TOOL_CALLS.select(books.db, "WHERE team = ? AND task = ? AND id = ? AND call_id = ''", key):
         return earlier[0]
     tool_call.at_ms = tool_call.sent_at_ms = books.now_ms
+    [(tool_call.after_seq,)] = books.db.run("SELECT COALESCE(MAX(seq), 0) FROM calls")
     payer = Account(tool_call.team, tool_call.task, tool_call.agent)
     books.charge_fee(tool_call.cost_nanos, books.standing(Entry(payer, books.now_ms)))
     TOOL_CALLS.write(books.db, [tool_call])
@@ -91,6 +93,7 @@ def prune(books: Books, days: int) -> bool:
             " RETURNING 1",
             [books.now_ms - days * 86_400_000, PRUNED_AT_ONCE],
         )
-        for table in ("calls", "tool_calls", "rule_sets")
+        for table in ("calls", "tool_calls", "rule_sets", "totals")
     ]
+    totals.rewind(books.db)
     return any(len(rows) == PRUNED_AT_ONCE for rows in removed)

@@ -1,6 +1,11 @@
-"""What enforcing would have done to a call that has run. Shadow mode records this, and replay computes it again."""
+"""What enforcing would have done to a call that has run. Shadow mode records this, and replay computes it again.
+
+Both see only the call's record, its premises and the spend settled before it, so they agree.
+"""
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import NamedTuple
 
 from proxy.balances import Account, Standing
 from proxy.facts import Facts
@@ -8,54 +13,120 @@ from proxy.metering.catalog import Catalog
 from proxy.metering.size import Size
 from proxy.metering.tariff import to_nanos
 from proxy.money import usd
-from proxy.policy.budgets import budgets_of
-from proxy.policy.case import Case, Denial, Grant
+from proxy.policy.budgets import Budget, budgets_of
+from proxy.policy.case import Case, Denial, Grant, Offer
 from proxy.policy.planning import Planner
+from proxy.policy.routing import applies
 from proxy.records import Call
+from proxy.settings.behaviour import State
+from proxy.settings.schema import Settings
 from proxy.usage import Usage
+
+ANSWERED = ""  # the route of a call that a rule answers
+
+
+class Premises(NamedTuple):
+    """What a verdict rests on that counts don't show, or that changes later."""
+
+    refusal: str | None = None  # the code of one that the request's text earned
+    route: str | None = None  # the model that a route chose, or ANSWERED
+    is_internal: bool = False
+    may_change_upstream: bool = True
+    limits: list[tuple[int | None, int | None, int]] | None = (
+        None  # base, cap and approvals of each task in its lineage
+    )
 
 
 @dataclass(slots=True)
 class WhatIf:
     outcome: str
-    state: str = "normal"
+    state: State = "normal"
     code: str | None = None
     model: str | None = None
     actions: list[str] = field(default_factory=list)
-    nanos: int = 0
+    nanos: int = 0  # for the model
     tokens: int = 0
+    grant: Grant | None = None
+    budgets: list[Budget] = field(default_factory=list)
+
+    def with_fees(self, fees_nanos: int) -> int:
+        """A call that reaches no model calls no tools."""
+        return self.nanos + fees_nanos if self.model else 0
 
     def as_json(self) -> dict[str, object]:
         named = {name: getattr(self, name) for name in ("outcome", "state", "code", "model", "actions")}
         return named | {"cost_usd": usd(self.nanos)}
 
 
-def what_if(call: Call, standing: Standing, catalog: Catalog, routed: str | None = None) -> WhatIf:
-    """From the call's counts alone, as though it had been the only one in flight."""
-    facts = Facts(call.requested_model, output_limit=call.asked_output_tokens, choices=call.choices, tier=call.tier)
-    case = Case(facts, Size(call.input_tokens, call.input_tokens), Account(call.team, call.task, call.agent))
-    case.trims = dict.fromkeys(rule.trim_to_tokens or 0 for rule in catalog.settings.policy.rules.values())
-    terms = catalog.settings.terms(call.team, call.agent)
-    alone = Standing(call.at_ms, standing.lineage, [replace(each, held_calls=0) for each in standing.balances])
-    decision = Planner(case, alone, catalog, budgets_of(alone, terms, as_if_enforced=True), terms.turn).plan(routed)
-    if isinstance(decision.verdict, Denial):
-        return WhatIf("refused", decision.state, decision.verdict.refusal.code)
+def what_if(call: Call, premises: Premises, standing: Standing, catalog: Catalog) -> WhatIf:
+    """As though the call had been the only one in flight."""
+    catalog = _keyless(catalog)
+    settings = catalog.settings
+    if code := _refusal(call, premises, settings):
+        return WhatIf("refused", code=code)
+    routed = _route(call, premises.route, settings)
+    if routed == ANSWERED:
+        return WhatIf("ok", actions=["route"])
 
-    assert isinstance(decision.verdict, Grant), "a counted call is granted or denied"
-    offer = decision.verdict.offer
-    output_tokens = min(call.output_tokens, offer.output_limit * call.choices)
-    usage = Usage(call.input_tokens, output_tokens, call.cache_read_tokens, call.cache_write_tokens)
+    lineage = standing.lineage
+    if premises.limits:
+        limits = zip(lineage, premises.limits, strict=True)
+        lineage = [replace(task, base_nanos=b, cap_nanos=c, approved_nanos=a) for task, (b, c, a) in limits]
+    balances = [replace(each, held_calls=0) if each.held_calls else each for each in standing.balances]
+    alone, terms = Standing(call.at_ms, lineage, balances), settings.terms(call.team, call.agent)
+    budgets = budgets_of(alone, terms, as_if_enforced=True)
+    decision = Planner(_case(call, premises, settings), alone, catalog, budgets, terms.turn).plan(routed)
+    if isinstance(grant := decision.verdict, Denial):
+        return WhatIf("refused", decision.state, grant.refusal.code)
+
+    assert isinstance(grant, Grant), "a counted call is granted or denied"
+    output_tokens = min(call.output_tokens, grant.offer.output_limit * call.choices)
+    nanos, tokens = _nanos(call, grant.offer, output_tokens), call.input_tokens + output_tokens
+    return WhatIf("ok", decision.state, None, grant.offer.model.name, grant.actions, nanos, tokens, grant, budgets)
+
+
+@lru_cache(2)
+def _keyless(catalog: Catalog) -> Catalog:
+    """So that a verdict doesn't depend on which providers' keys are set where it is reached."""
+    fields = {name: getattr(catalog.settings, name) for name in Settings.model_fields}
+    upstreams = catalog.settings.upstreams.items()
+    fields["upstreams"] = {name: upstream.model_copy(update={"api_key_env": None}) for name, upstream in upstreams}
+    return Catalog(Settings.model_construct(**fields))
+
+
+def _refusal(call: Call, premises: Premises, settings: Settings) -> str | None:
+    if not call.task and settings.policy.untagged == "reject" and not premises.is_internal:
+        return "task_required"
+    still_applies = (
+        settings.breaker if premises.refusal == "loop_detected" else settings.policy.hidden_input == "reject"
+    )
+    return premises.refusal if still_applies else None
+
+
+def _route(call: Call, recorded: str | None, settings: Settings) -> str | None:
+    """The text is gone, so a rule with a `match` counts only if it leads where the call was sent at the time."""
+    for rule in settings.routes if call.choices else ():
+        targets = [ANSWERED] if rule.reply is not None else [rule.model, rule.escalate_to]
+        was_taken = recorded is not None and recorded in targets
+        if applies(rule, call.agent, call.step) and (was_taken or not rule.match):
+            return recorded if was_taken else targets[0]
+    return None
+
+
+def _case(call: Call, premises: Premises, settings: Settings) -> Case:
+    facts = Facts(call.requested_model, output_limit=call.asked_output_tokens, choices=call.choices, tier=call.tier)
+    facts.cache_write = "short" if call.cache_write_tokens else "none"
+    case = Case(facts, Size(call.input_tokens, call.input_tokens), Account(call.team, call.task, call.agent))
+    case.has_our_key = premises.may_change_upstream
+    case.trims = dict.fromkeys(rule.trim_to_tokens or 0 for rule in settings.policy.rules.values())
+    return case
+
+
+def _nanos(call: Call, offer: Offer, output_tokens: int) -> int:
     tariff = offer.model.tariff(call.tier, False)
     assert tariff, "an offer has a price"
-    is_unchanged = offer.model.name == call.model and output_tokens == call.output_tokens
-    nanos = call.cost_nanos if is_unchanged else to_nanos(tariff.rates(call.input_tokens).femtos(usage))
-    tokens = call.input_tokens + output_tokens
-    return WhatIf("ok", decision.state, None, offer.model.name, decision.verdict.actions, nanos, tokens)
-
-
-def note_savings(call: Call, result: WhatIf, standing: Standing) -> None:
-    """So that the next call is judged as if this one had been enforced."""
-    for balance in standing.balances:
-        balance.saved_nanos += call.cost_nanos - result.nanos
-        balance.saved_tokens += call.input_tokens + call.output_tokens - result.tokens
-        balance.saved_calls += call.is_charged - (result.tokens > 0)
+    rates = tariff.rates(call.input_tokens)
+    if offer.model.name == call.model and call.cost_nanos:  # the bill knows more than the counts do
+        return max(0, call.cost_nanos - to_nanos((call.output_tokens - output_tokens) * rates.output))
+    usage = Usage(call.input_tokens, output_tokens, call.cache_read_tokens, call.cache_write_tokens)
+    return to_nanos(rates.femtos(usage))

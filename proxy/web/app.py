@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from proxy.gateway.inbound import MAX_BODY_BYTES
-from proxy.web import calls, status, tasks
+from proxy.web import calls, console, insight, quotes, status, tasks
 from proxy.web.guard import guard
 from proxy.web.services import SERVICES, Services
 
@@ -13,6 +13,9 @@ def create_app(services: Services) -> web.Application:
     app[SERVICES] = services
     app.add_routes(calls.routes)
     app.add_routes(tasks.routes)
+    app.add_routes(insight.routes)
     app.add_routes(status.routes)
+    quotes.install(app)
+    console.install(app)
     app.router.add_route("*", "/{anything:(?s:.*)}", calls.unknown)
     return app

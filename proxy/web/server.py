@@ -23,9 +23,11 @@ from proxy.settings.schema import Settings
 from proxy.telemetry.telemetry import Telemetry
 from proxy.text import storable
 from proxy.web.app import create_app
+from proxy.web.insight import total_for_ever
 from proxy.web.services import Services
 
 DRAIN_SECONDS = 900  # a longer call is cut short, and charged by estimate
+GRACE_SECONDS = 3  # for requests that are not yet, or no longer, with the gateway
 PRUNE_SECONDS = 60
 
 
@@ -76,19 +78,19 @@ async def running(options: Options) -> AsyncIterator[Running]:
         gateway = Gateway(live, ledger, identity, telemetry, options.clock)
         stack.push_async_callback(gateway.upstreams.close)
         services = Services(live, ledger, identity, gateway, telemetry, options.clock)
-        for chore in (gateway.watch_for_ever(), live.follow(lambda: _note_reload(services)), _prune_for_ever(services)):
+        upkeep = _prune_for_ever(services), total_for_ever(services)
+        for chore in (gateway.watch_for_ever(), live.follow(lambda: _note_reload(services)), *upkeep):
             stack.callback(asyncio.create_task(chore).cancel)
 
         runner = web.AppRunner(
             create_app(services),
             access_log=None,
             auto_decompress=False,  # so that a bad encoding gets an error in the route's shape
-            shutdown_timeout=DRAIN_SECONDS,
+            shutdown_timeout=DRAIN_SECONDS / 2,  # it is waited out twice
             max_field_size=1 << 16,
         )
         await runner.setup()
-        stack.push_async_callback(gateway.drain)  # the server forgets the calls whose callers have left
-        stack.push_async_callback(runner.cleanup)
+        stack.push_async_callback(_finish_calls, runner, gateway)
         stack.callback(ledger.dismiss_waiters)
         try:
             await web.TCPSite(runner, options.host, options.port, backlog=4096).start()
@@ -96,6 +98,22 @@ async def running(options: Options) -> AsyncIterator[Running]:
             raise StartError(f"can't listen on {options.host} port {options.port}: {error.strerror}") from None
         host = f"[{options.host}]" if ":" in options.host else options.host
         yield Running(f"http://{host}:{runner.addresses[0][1]}", services)
+
+
+async def _finish_calls(runner: web.AppRunner, gateway: Gateway) -> None:
+    hanging_up = asyncio.create_task(_hang_up_on_the_rest(runner.server, gateway))
+    await runner.cleanup()
+    hanging_up.cancel()
+    await gateway.drain()  # the server forgets the calls whose callers have left
+
+
+async def _hang_up_on_the_rest(server: web.Server | None, gateway: Gateway) -> None:
+    """A server that is ending reads no more, and yet would wait for a half-sent request as long as for a call."""
+    for _ in range(GRACE_SECONDS * 10):
+        await gateway.drain()
+        await asyncio.sleep(0.1)
+    for connection in server.connections if server else ():
+        connection.force_close()
 
 
 async def _note_reload(services: Services) -> None:

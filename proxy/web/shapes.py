@@ -6,13 +6,11 @@ from proxy.balances import Balance
 from proxy.ledger.views import TaskView
 from proxy.money import optional_usd, usd
 from proxy.policy.budgets import budgets_on, state_of, task_limit_nanos
-from proxy.records import AuditEntry, Call, ToolCall
+from proxy.records import TOKEN_COUNTS, AuditEntry, Call, ToolCall
 from proxy.settings.quotas import Quota
 from proxy.settings.schema import Settings
 from proxy.text import timestamp
 from proxy.wires.body import Json
-
-_TOKEN_COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 
 
 def budget(balance: Balance, quota: Quota, limit_nanos: int | None, settings: Settings) -> Json:
@@ -40,7 +38,7 @@ def task(view: TaskView, settings: Settings) -> Json:
         "parent": own.parent,
         **{name: amounts[name] for name in ("state", "limit_usd", "spent_usd", "held_usd")},
         "calls": balance.calls,
-        **{name: getattr(balance, name) for name in _TOKEN_COUNTS},
+        **{name: getattr(balance, name) for name in TOKEN_COUNTS},
         "stopped": bool(own.stopped),
         "awaits": own.awaits,
         "success": None if own.success is None else bool(own.success),
@@ -61,7 +59,7 @@ def call(record: Call) -> Json:
         "state": record.state,
         "actions": record.actions.split(",") if record.actions else [],
         "reason": record.reason or None,
-        **{name: getattr(record, name) for name in _TOKEN_COUNTS},
+        **{name: getattr(record, name) for name in TOKEN_COUNTS},
         "hold_usd": usd(record.hold_nanos),
         "cost_usd": usd(record.cost_nanos),
         "estimated": bool(record.estimated),

@@ -1,0 +1,137 @@
+"""Reports, advice and replays as a terminal or a spreadsheet shows them."""
+
+import csv
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import typer
+from rich.cells import cell_len
+
+from proxy.cli.client import printable
+from proxy.insight.advice import Advice
+from proxy.insight.replay import Effect, Replay
+from proxy.insight.report import Branch, Report, Row
+from proxy.money import dollars, exact_usd
+from proxy.records import CONTEXT_BLOCKS, FAILURE_LABELS
+
+_HEADINGS = ("Cost", "Calls", "OK", "Retries", "In", "Cached", "Out", "Latency", "Tools", "Input is mostly", "Failures")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def show_report(report: Report) -> None:
+    if not report.rows:
+        typer.echo("No calls.")
+        return
+    nameless = "(model calls)" if report.by == "tool" else f"(no {report.by})"
+    has_teams = len({row.team for row in report.rows}) > 1
+    rows = [_cells(f"{row.team}/" * has_teams + (row.key or nameless), row) for row in report.rows]
+    _show([(report.by.title(), *_HEADINGS), *rows, _cells("Total", report.total)], texts_at_end=2)
+
+
+def show_tree(tree: Branch) -> None:
+    _show([("Task and step", *_HEADINGS), *_branch_rows(tree, "", "")], texts_at_end=2)
+
+
+def show_advice(advice: Sequence[Advice]) -> None:
+    if not advice:
+        typer.echo("No waste found.")
+    has_teams, width = len({each.team for each in advice}) > 1, min(100, shutil.get_terminal_size().columns)
+    for each in advice:
+        owner = (f"agent {each.agent}" if each.agent else "calls with no agent") + f" of team {each.team}" * has_teams
+        typer.secho(printable(f"{dollars(each.nanos)}  {each.kind.replace('_', ' ')}: {owner}"), bold=True)
+        for text in (each.evidence, f"Fix: {each.fix}"):
+            typer.echo(textwrap.fill(printable(text), width, initial_indent="  ", subsequent_indent="  "))
+        typer.echo()
+
+
+def show_replay(replay: Replay) -> None:
+    def cells(name: str, effect: Effect) -> list[str]:
+        counts = (f"{count:,}" for count in (effect.calls, effect.downgraded, effect.refusals.total()))
+        return [name, *counts, dollars(effect.cost_nanos), dollars(effect.saved_nanos), _counted(effect.refusals)]
+
+    has_teams = len({team for team, _ in replay.agents}) > 1
+    rows = [
+        cells(f"{team}/" * has_teams + (name or "(no agent)"), each) for (team, name), each in replay.agents.items()
+    ]
+    headings = ("Agent", "Calls", "Downgraded", "Refused", "Cost", "Saved", "Refusals")
+    _show([headings, *rows, cells("Total", replay.total)], texts_at_end=1)
+    if replay.skipped:
+        typer.echo(f"\nCalls left out, as they have no counts to judge by: {replay.skipped:,}.")
+
+
+def write_csv(report: Report) -> None:
+    headings = list(_fields(report.total))
+    writer = csv.DictWriter(sys.stdout, headings, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(map(_fields, report.rows))
+
+
+def _fields(row: Row) -> dict[str, object]:
+    fields = {"key": None, "team": None} | row.as_json()
+    del fields["failures"], fields["context"]
+    fields |= {"key": _as_text(row.key), "team": _as_text(row.team)}
+    fields |= {"cost_usd": exact_usd(row.cost_nanos), "tool_usd": exact_usd(row.fee_nanos)}
+    fields |= {f"failures_{label}": row.failures.get(label, 0) for label in FAILURE_LABELS}
+    return fields | {f"context_{block}": row.context[block] for block in CONTEXT_BLOCKS}
+
+
+def _as_text(name: str | None) -> str:
+    """A spreadsheet takes a leading apostrophe to mean that no formula follows."""
+    text = printable(name or "")
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _branch_rows(branch: Branch, lead: str, indent: str) -> Iterator[list[str]]:
+    yield _cells(f"{lead}{branch.total.key}", branch.total)
+    steps = branch.steps if branch.tasks or any(step.key for step in branch.steps) else []
+    below: list[Row | Branch] = [*steps, *branch.tasks]
+    for each in below:
+        twig, stem = ("└ ", "  ") if each is below[-1] else ("├ ", "│ ")
+        if isinstance(each, Branch):
+            yield from _branch_rows(each, f"{indent}{twig}task ", indent + stem)
+        else:
+            yield _cells(f"{indent}{twig}{each.key or '(no step)'}", each)
+
+
+def _cells(name: str, row: Row) -> list[str]:
+    block, share = max(row.context.items(), key=lambda item: item[1])
+    tools = f"{row.tool_calls:,}" + (f" at {_duration(row.tool_latency_ms)}" if row.tool_latency_ms is not None else "")
+    return [
+        name,
+        dollars(row.cost_nanos),
+        f"{row.calls:,}",
+        _percent(row.success_rate),
+        f"{row.retries:,}",
+        f"{row.input_tokens:,}",
+        _percent(row.cache_hit_rate),
+        f"{row.output_tokens:,}",
+        _duration(row.latency_ms),
+        tools,
+        f"{block} {share:.0%}" if share else "-",
+        _counted(row.failures | {"refused": row.refused}),
+    ]
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def _duration(ms: int | None) -> str:
+    return "-" if ms is None else f"{ms} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+
+def _show(rows: Sequence[Sequence[str]], texts_at_end: int) -> None:
+    """Not rich's table, which takes a millisecond for each row and cuts numbers short to fit."""
+    rows = [[printable(row[0]), *row[1:]] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    numbers = range(1, len(widths) - texts_at_end)
+    for row in rows:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        padded = [gaps[index] + cell if index in numbers else cell + gaps[index] for index, cell in enumerate(row)]
+        typer.secho("  ".join(padded).rstrip(), bold=row is rows[0] or None)

@@ -1,0 +1,1 @@
+"""Explaining the bill: reports, advice and replay."""
