@@ -15,4 +15,4 @@ class Event:
     limit_nanos: int | None = None
     spent_nanos: int = 0
     needed_nanos: int = 0  # by the parked call
-    cause: str = ""  # of a loop
+    cause: str = ""  # of a loop, or of a wait for a quote to be confirmed

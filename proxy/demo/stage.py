@@ -37,7 +37,7 @@ class Stage:
 
     async def quote(self, description: str, model: str, plan: Json) -> Json:
         """The simulated planner can't think, so it is told what to answer."""
-        message = {"role": "assistant", "content": json.dumps(plan)}
+        message = {"role": "assistant", "content": json.dumps({"summary": description, **plan})}
         answer = {"choices": [{"message": message}], "usage": {"prompt_tokens": 250, "completion_tokens": 120}}
         (await self.session.post(f"{self.provider_url}/next", json={"body": json.dumps(answer)})).release()
         return await self.api("quotes", {"description": description, "model": model})

@@ -25,7 +25,7 @@ async def ask_the_price(stage: Stage, screen: Screen) -> Json:
     await screen.heading("1. A task is quoted before it runs")
     quotes = {}
     for description, plan in PLANS.items():
-        quotes[description] = await stage.quote(description, "large", plan | {"summary": description})
+        quotes[description] = await stage.quote(description, "large", plan)
         await screen.quote(description, quotes[description])
     task = await stage.api(f"quotes/{quotes[SAMPLE]['id']}/confirm", {"usd": 1, "task_id": "sales-sample"})
     await screen.verdict(f"The sample is confirmed, with a hard limit of {dollars(parse_nanos(task['limit_usd']))}.")

@@ -25,8 +25,8 @@ async def keep_busy(stage: Stage) -> None:
 
 async def review(stage: Stage, task: str) -> None:
     """Healthy and quoted: its prompt only grows, so most of it is read from cache."""
-    plan = {"summary": "Review a change", "llm_calls": 4, "input_tokens_per_call": 1500, "output_tokens_per_call": 250}
-    quote = await stage.quote("Review a change", "medium", plan)
+    plan = {"llm_calls": 4, "input_tokens_per_call": 1500, "output_tokens_per_call": 250}
+    quote = await stage.quote(f"Review the change in {task}", "medium", plan)
     confirmed = await stage.api(f"quotes/{quote['id']}/confirm", {"task_id": task, "usd": 0.25})
     agent = Agent(stage, "reviewer", task, prose("You review code.", 2000), "medium", key=confirmed["key"])
     for step in range(random.randint(3, 5)):

@@ -98,6 +98,8 @@ def _text(event: Event) -> str:
     approve = "Let it go on with `spendgate approve` or in the console."
     if event.kind == "loop":
         return f"Stopped a loop in {task}: {_quoted(event.cause)}. {approve if event.task else ''}".rstrip()
+    if event.kind == "approval" and event.cause:
+        return f"Confirmation is wanted for {task}: {_quoted(event.cause)}"
     if event.kind == "approval":
         return f"Approval is wanted for {task}: {spent}, and a call needs {dollars(event.needed_nanos)}. {approve}"
     owners = {"global": "all teams", "team": team, "task": task, "agent": f"agent {_quoted(event.id)} in {task}"}

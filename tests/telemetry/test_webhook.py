@@ -45,6 +45,7 @@ async def test_each_kind_of_event_arrives_in_order(receiver):
         Event("state", "sales", "", "global", "global", "critical", 10**10, 9 * 10**9),
         Event("loop", "sales", "export", cause="search 4 times"),
         Event("approval", "sales", "export", limit_nanos=10**9, spent_nanos=10**9, needed_nanos=10**7),
+        Event("approval", "sales", "export", cause="It is quoted at $18."),
     )
     approve = "Let it go on with `spendgate approve` or in the console."
     assert [body["text"] for body in receiver.bodies] == [
@@ -53,6 +54,7 @@ async def test_each_kind_of_event_arrives_in_order(receiver):
         f"Stopped a loop in task `export` of team `sales`: `search 4 times`. {approve}",
         "Approval is wanted for task `export` of team `sales`: $1.00 of $1.00 is spent, "
         f"and a call needs $0.01. {approve}",
+        "Confirmation is wanted for task `export` of team `sales`: `It is quoted at $18.`",
     ]
     fields = {"event": "state", "team": "sales", "task": "export", "state": "low", "limit_usd": 2, "spent_usd": 1.5}
     assert fields.items() <= receiver.bodies[0].items()
