@@ -63,20 +63,16 @@ class Exchange:
                 reply = self._reply = await sending
                 self.status, self.headers = reply.status, reply_headers(reply)
                 wire = self._inbound.wire
-                if (
-                    self.status < 300
-                    and reply.content_type == "text/event-stream"
-                    and isinstance(wire, ConversationWire)
-                ):
+                if self.status < 300 and self._is_stream(reply) and isinstance(wire, ConversationWire):
                     await self._relay_stream(reply, wire, our_headers)
                 else:
                     await self._read_whole(reply)
         except NEVER_CONNECTED:
             self.was_heard, self.fault = False, _UNREACHABLE
         except TimeoutError:
-            self.fault = None if self.caller_left else _SILENT
+            self.fault = None if self.caller_left or self.reading.finished else _SILENT
         except (aiohttp.ClientError, OSError):
-            self.fault = None if self.caller_left else _BROKEN
+            self.fault = None if self.caller_left or self.reading.finished else _BROKEN
         finally:
             if self._reply and not (self.reading.finished and self._response is not None and not self.caller_left):
                 self._reply.release()  # which hangs up, unless the reply is whole
@@ -114,6 +110,11 @@ class Exchange:
             self._reply.release()
         assert self._response is not None
         return self._response
+
+    def _is_stream(self, reply: aiohttp.ClientResponse) -> bool:
+        """A client that asked for a stream reads it as one, however it is labelled, unless that is as JSON."""
+        kind = reply.content_type
+        return kind == "text/event-stream" or (self._inbound.facts.stream and kind != "application/json")
 
     async def _read_whole(self, reply: aiohttp.ClientResponse) -> None:
         while piece := await reply.content.readany():

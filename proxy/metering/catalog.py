@@ -81,7 +81,7 @@ def _from_file(price: ModelPrices, tier: str | None) -> Tariff:
     steps = [(0, _rates(chosen))]
     if chosen.long_context:
         steps.append((chosen.long_context.above, _rates(chosen.long_context)))
-    return Tariff(tuple(steps), prices_output=chosen.output is not None)
+    return Tariff(tuple(steps), prices_output=chosen.output is not None, named_tier=None if chosen is price else tier)
 
 
 def _rates(prices: Prices) -> Rates:

@@ -53,6 +53,7 @@ class Tariff:
     file_search_femtos: int = 25 * 10**11
     request_femtos: int = 0
     estimated: bool = False
+    named_tier: str | None = None  # so that a tier priced like the standard one is not taken for unpriced
 
     def rates(self, input_tokens: int) -> Rates:
         for above, rates in reversed(self.steps):

@@ -7,9 +7,10 @@ import json
 import re
 from typing import Any, NoReturn
 
-from proxy.refusal import invalid
+from proxy.refusal import RefusedError, invalid
 
 MAX_DEPTH = 128
+MAX_MARKS = 2_000_000  # `{`, `[` and `,`, in text too: they bound the values, each of which costs time and memory
 
 Json = dict[str, Any]
 
@@ -35,6 +36,8 @@ class Body:
     __slots__ = ("_spans", "_text", "fields", "raw")
 
     def __init__(self, raw: bytes) -> None:
+        if len(raw) > MAX_MARKS and sum(map(raw.count, b"{[,")) > MAX_MARKS:
+            raise RefusedError("request_too_large", f"The body has over {MAX_MARKS:,} brackets and commas. Send less.")
         self.raw = raw
         self.fields: Json = {}
         self._spans: dict[str, tuple[int, int, int]] = {}  # where each key starts, and its value starts and ends

@@ -12,8 +12,14 @@ from proxy.refusal import Refusal, RefusedError, invalid
 from proxy.text import MAX_NAME_LENGTH, storable
 from proxy.usage import Reading, Usage
 from proxy.wires.body import Body, Json
-from proxy.wires.fields import count_at, name_at, object_at, strings_under, text_at, typed, unescape
+from proxy.wires.fields import MAX_COUNT, count_at, name_at, object_at, strings_under, text_at, typed, unescape
 
+# Each of these is looked at while other calls wait to be judged.
+MAX_BLOCKS, MAX_TOOLS, MAX_OTHER_MODELS = 100_000, 10_000, 16
+_TOO_MANY = (
+    f"A call may have {MAX_BLOCKS:,} messages, tool calls and results, {MAX_TOOLS:,} tools"
+    f" and {MAX_OTHER_MODELS} further models. Send fewer."
+)
 LEAST_THINKING_TOKENS = 1024
 SEARCHES_EXPECTED = 5  # where the request sets no maximum
 VENDOR_TOOL_TOKENS = 7000  # the provider adds its own description of such a tool
@@ -38,6 +44,9 @@ class Wire(ABC):
                 is_tools = key in ("tools", "functions")
                 facts.blocks.append(Block("tools" if is_tools else "parameters", PREAMBLE, body.source(key)))
         self._read(fields, facts)
+        if len(facts.blocks) > MAX_BLOCKS or len(facts.tools) > MAX_TOOLS or len(facts.other_models) > MAX_OTHER_MODELS:
+            raise RefusedError("request_too_large", _TOO_MANY)
+        facts.searches = min(facts.searches, MAX_COUNT)
         return facts
 
     def edit(self, body: Body, facts: Facts, edits: Edits, dialect: Dialect) -> bytes:
