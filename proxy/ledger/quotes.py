@@ -71,7 +71,9 @@ def drop_others_of_task(db: Database, quote: Quote) -> None:
 
 def awaiting(db: Database, team: str | None, now_ms: int, paging: Paging) -> Page[Quote]:
     """Those that can be confirmed, oldest first."""
-    rest = "WHERE state = 'open' AND expires_at_ms > ? AND team = COALESCE(?, team) AND id > ? ORDER BY id LIMIT ?"
+    # In a subquery, or SQLite reads every quote there ever was, to have them in order.
+    is_open = "id IN (SELECT id FROM quotes WHERE state = 'open' AND expires_at_ms > ?)"
+    rest = f"WHERE {is_open} AND team = COALESCE(?, team) AND id > ? ORDER BY id LIMIT ?"
     found = QUOTES.select(db, rest, [now_ms, team, paging.cursor or "", paging.limit + 1])
     return Page(found[: paging.limit], found[-2].id if len(found) > paging.limit else None)
 

@@ -8,6 +8,7 @@ from proxy.ledger import views
 from proxy.ledger.database import Database
 from proxy.ledger.periods import balance_in
 from proxy.policy.budgets import task_limit_nanos
+from proxy.quotes.accuracy import accuracy
 from proxy.refusal import RefusedError
 from proxy.settings.quotas import PeriodQuota
 from proxy.settings.schema import Settings
@@ -69,9 +70,10 @@ async def metrics(request: web.Request) -> web.Response:
             raise RefusedError("forbidden", "Metrics take the admin key or SPENDGATE_METRICS_KEY.")
     try:
         budgets = await services.ledger.look_up(lambda db: _budget_gauges(db, settings, services.clock()))
+        quotes = await services.ledger.look_up(lambda db: accuracy(db, None, services.clock()))
     except RefusedError:
-        budgets = None
-    gauges = Gauges(services.live.valid, services.ledger.waiting_calls, budgets)
+        budgets = quotes = None
+    gauges = Gauges(services.live.valid, services.ledger.waiting_calls, budgets, quotes)
     return web.Response(body=services.telemetry.metrics.render(gauges), headers={"Content-Type": CONTENT_TYPE})
 
 
