@@ -93,7 +93,8 @@ async def waiting(visit: Visit) -> web.Response:
         quotes = [
             quote_card(each, services.settings) for each in reading.unconfirmed(db, services.clock())[: reading.ROWS]
         ]
-        return {"tasks": _cards(reading.awaiting(db), services), "quotes": quotes}
+        tasks = [(card, reading.loop_cause(db, card.task)) for card in _cards(reading.awaiting(db), services)]
+        return {"tasks": tasks, "quotes": quotes}
 
     return await _page(visit, "waiting", read)
 

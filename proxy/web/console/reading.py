@@ -53,8 +53,15 @@ def unconfirmed(db: Database, now_ms: int) -> list[Quote]:
 
 
 def awaiting(db: Database) -> list[TaskView]:
+    """The latest, oldest first."""
     rest = "WHERE awaits IS NOT NULL ORDER BY awaits_since_ms DESC LIMIT ?"
-    return views.with_balances(db, TASKS.select(db, rest, [ROWS])[::-1])  # so that a new one moves no button
+    return views.with_balances(db, TASKS.select(db, rest, [ROWS])[::-1])
+
+
+def loop_cause(db: Database, task: Task) -> str | None:
+    """The refusal's first sentence; the rest tells its caller what to do."""
+    latest = calls(db, task, None).items if task.awaits == "loop" else []
+    return next((f"{call.reason.partition('. ')[0]}." for call in latest if call.failure == "loop_detected"), None)
 
 
 def children(db: Database, task: Task) -> list[TaskView]:

@@ -1,0 +1,165 @@
+import asyncio
+import html
+import re
+import threading
+
+import pytest
+
+from proxy.web.console import adviser, reading
+from tests.support.components import Postgres
+from tests.support.console import ASKING, markup, park, task_page, text, words
+from tests.support.rig import CHAIN, PATHS, eventually, request_body
+
+TEN_CENTS = {"text": "[mock out=10000]", "limit": 10_000}  # on `big`, and a trifle for the input
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def ledger(request):
+    return {"ledger": request.getfixturevalue("postgres").new_database()} if request.param == "postgres" else {}
+
+
+def heights(page):
+    """Of the chart's points, in percent."""
+    return [round(100 - float(y)) for y in re.findall(r",([\d.]+)", re.search('<polyline points="(.*?)"', page)[1])]
+
+
+async def shows(rig, *parts):
+    page = await text(rig, "/console")
+    return all(part in page for part in parts)
+
+
+async def follow(rig, path, pattern):
+    """What matches on each page, from this one to the oldest."""
+    pages = []
+    while path:
+        page = await markup(rig, path)
+        pages.append(re.findall(pattern, page))
+        older = re.search('href="([^"]*)" rel="next"', page)
+        path = older and html.unescape(older[1])
+    return pages
+
+
+async def test_the_overview_shows_budgets_and_puts_running_tasks_first(gate, ledger):
+    rig = await gate(ledger, quotas={"global": {"usd": 0.4, "per": "day"}, "task": {"usd": 1, "calls": 4}})
+    async with rig.session.post(
+        rig.url + PATHS["chat"],
+        json=request_body("chat", "[mock pace=60]", 1000, stream=True),
+        headers={"X-Task-Id": "slow"},
+    ):
+        await rig.call(task="quick", **TEN_CENTS)
+        page = await markup(rig, "/console")
+        assert re.search(r"in flight \$0.01\d* held", await text(rig, task_page("slow")))
+    assert re.search(r"Everyone today normal \$0.10 of \$0.40", words(page))
+    assert re.search(r'<rect width="25.0\d%"', page)
+    assert re.search(r"slow running .* quick running 1 of 4 calls \$0.10 of \$1.00", words(page))
+
+
+async def test_each_call_says_what_was_done_and_why(gate, ledger):
+    rig = await gate(ledger, models=CHAIN, quotas={"task": {"usd": 0.28}})
+    for _ in range(3):
+        await rig.call(headers={"X-Agent-Id": "writer", "X-Step-Id": "draft"}, **TEN_CENTS)
+    await rig.call("[mock status=429]", limit=10)
+    await rig.call(model="unheard-of")
+    page = await text(rig, task_page())
+    refused, failed, downgraded = [call["reason"] for call in await rig.calls()][:1:-1]
+    rows = [refused, "failed: rate limit", failed, "small asked for big low downgrade", downgraded, "as sent"]
+    assert re.search(".*".join(map(re.escape, rows)), page), page
+    assert "$0.28 limit $0.252 critical $0.196 low" in page
+
+
+async def test_a_shadow_call_says_what_enforcing_would_have_done(gate):
+    rig = await gate(mode="shadow", quotas={"task": {"usd": 0.000001}})
+    await rig.call(**TEN_CENTS)
+    assert "Enforcing would have refused it: budget exceeded" in await text(rig, task_page())
+    assert "Enforcing would have saved $0.10" in await text(rig, "/console")
+
+
+async def test_the_chart_adds_up_sub_tasks_and_tool_fees(gate, ledger):
+    rig = await gate(ledger, quotas={"task": {"usd": 1}})
+    await rig.call(**TEN_CENTS)
+    await rig.call(task="child", headers={"X-Parent-Task-Id": "t"}, **TEN_CENTS)
+    await rig.call(task="stranger", **TEN_CENTS)
+    await rig.call(task="grandchild", headers={"X-Parent-Task-Id": "child"}, **TEN_CENTS)
+    await rig.post("/api/tasks/child/tool-calls", {"tool": "gpu", "usd": 0.25})
+    page = await markup(rig, task_page())
+    assert heights(page) == [0, 10, 20, 30, 55]
+    assert re.search(r"Sub-tasks .* child running \$0.45 of \$1.00", words(page))
+
+
+@pytest.mark.parametrize(("bound", "most"), [("CHARTED_CALLS", 2), ("CHARTED_TASKS", 3)])  # the parent is one of them
+async def test_a_long_chart_begins_at_what_was_spent_before(gate, ledger, monkeypatch, bound, most):
+    monkeypatch.setattr(reading, bound, most)
+    rig = await gate(ledger, quotas={"task": {"usd": 1}})
+    for task in "abcab":
+        await asyncio.sleep(0.003)  # the ledger's clock counts milliseconds
+        await rig.call(task=task, headers={"X-Parent-Task-Id": "t"}, **TEN_CENTS)
+    for member in "ab":
+        assert heights(await markup(rig, task_page(member))) == [0, 10, 20]
+    page = await markup(rig, task_page())
+    assert heights(page) == [30, 40, 50]
+    assert "The latest 2 calls, on top of $0.30" in words(page)
+
+
+@pytest.mark.parametrize("quotas", [{}, {"task": {"usd": 0}, "global": {"usd": 0}}], ids=["no limit", "zero"])
+async def test_pages_stand_odd_limits(gate, quotas):
+    rig = await gate(quotas=quotas, policy={"low": None, "critical": None})
+    await rig.call(**TEN_CENTS)
+    assert heights(await markup(rig, task_page())) == ([0, 0] if quotas else [0, 100])
+    assert ("$0.00 of $0.00" if quotas else "$0.10 spent No limit") in await text(rig, "/console")
+
+
+async def test_calls_and_tasks_are_paged_newest_first(gate, ledger, monkeypatch):
+    monkeypatch.setattr(reading, "ROWS", 2)
+    rig = await gate(ledger)
+    for number in range(5):
+        await rig.call(headers={"X-Step-Id": f"step-{number}"})
+        await rig.call(task=f"job-{number}")
+    assert await follow(rig, task_page(), r"step-(\d)") == [["4", "3"], ["2", "1"], ["0"]]
+    assert await follow(rig, "/console/tasks", r">job-(\d)") == [["4", "3"], ["2", "1"], ["0"]]
+    assert (await rig.get("/console/tasks?cursor=%00x")).status == 400
+    assert (await rig.get("/console/task?team=%00&id=%ff")).status == 404
+
+
+async def test_what_awaits_is_counted_on_every_page(gate, ledger):
+    rig = await gate(ledger, **ASKING)
+    calls = [await park(rig, task) for task in ("first", "second")]
+    assert re.search("first needs approval .* second needs approval", await text(rig, "/console/waiting"))
+    for path in ("/console", "/console/tasks", task_page("first")):
+        assert "Waiting 2" in await text(rig, path)
+    for call in calls:
+        call.cancel()
+
+
+async def test_the_overview_names_waste(gate):
+    rig = await gate()
+    for number in range(4):
+        await rig.call(f"{number} [mock out=11000]", limit=11_000, headers={"X-Agent-Id": "writer"})
+    await eventually(lambda: shows(rig, "$0.40 at stake Output bloat in agent writer"))
+
+
+async def test_slow_advice_holds_up_no_page_and_is_worked_out_once(gate, monkeypatch):
+    rig, may_end, asked = await gate(), threading.Event(), []
+
+    def slowly(db, scope):
+        asked.append(scope)
+        may_end.wait(20)
+        return []
+
+    monkeypatch.setattr(adviser, "advise", slowly)
+    assert [await shows(rig, "Looking for waste") for _ in range(3)] == [True] * 3
+    may_end.set()
+    await eventually(lambda: shows(rig, "No waste found"))
+    assert len(asked) == 1
+
+
+async def test_a_bad_quota_file_is_pointed_out(gate):
+    rig = await gate()
+    assert not await shows(rig, "The quota file has an error")
+    rig.config.write_text("upstreams: 3")
+    await eventually(lambda: shows(rig, "The quota file has an error"))

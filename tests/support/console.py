@@ -1,0 +1,59 @@
+"""The console without a browser."""
+
+import asyncio
+import html
+import json
+import re
+from base64 import b64encode
+
+from proxy.web.console.rendering import link
+from tests.support.rig import eventually
+
+ASKING = {"quotas": {"task": {"usd": 0.001}}, "policy": {"exhausted": "ask", "wait_seconds": 60}}
+
+
+def basic(password):
+    return {"Authorization": f"Basic {b64encode(f'anyone:{password}'.encode()).decode()}"}
+
+
+def task_page(task="t", team="default"):
+    return link("task", team=team, id=task)
+
+
+async def markup(rig, path, **options):
+    reply = await rig.get(path, **options)
+    assert reply.status == 200, reply.body
+    return reply.body.decode()
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", re.sub("(?=<small|</h)", " ", page))).split())
+
+
+async def text(rig, path, **options):
+    return words(await markup(rig, path, **options))
+
+
+async def press(rig, path, headers=None, **form):
+    headers = {"Origin": rig.url} | (headers or {})
+    return await rig.request("POST", path, headers=headers, data=form, allow_redirects=False)
+
+
+async def audit(rig, **options):
+    entries = (await rig.get("/api/audit", **options)).json["audit"]
+    return [(each["actor"], each["action"], each["target"], each["usd"]) for each in entries]
+
+
+async def park(rig, task="t", **options):
+    """Under `ASKING`: the call, once it waits for a person."""
+    before = rig.services.ledger.waiting_calls
+    call = asyncio.create_task(rig.call(task=task, limit=1000, **options))
+    await eventually(lambda: rig.services.ledger.waiting_calls > before)
+    return call
+
+
+async def plan_next(rig, llm_calls, **plan):
+    """Has the planner answer with this. Each of its calls costs a cent on `big`."""
+    plan |= {"llm_calls": llm_calls, "input_tokens_per_call": 2500, "output_tokens_per_call": 500}
+    usage = {"prompt_tokens": 10, "completion_tokens": 10}
+    await rig.script({"choices": [{"message": {"content": json.dumps(plan)}}], "usage": usage})
