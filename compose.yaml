@@ -22,7 +22,7 @@ x-config: &config ./config:/etc/spendgate:ro
 x-spendgate: &spendgate
   build: .
   restart: unless-stopped
-  stop_grace_period: 10m # calls in flight finish and settle; an idle proxy stops at once
+  stop_grace_period: 16m # calls in flight finish and settle; an idle proxy stops at once
   cap_drop: [ALL]
   networks:
     default:

@@ -1,7 +1,7 @@
 """Judging calls in order of arrival, under the write lock, so that no balance can be stale."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from proxy.balances import Queue, Standing, Wait
@@ -20,16 +20,30 @@ class Ticket:
     verdict: Hold | Wait | Refusal | None = None  # the latest; a Refusal is of the claim itself
 
 
+def foremost(tickets: list[Ticket]) -> Iterator[Ticket]:
+    """Those that even a pass which is not `thorough` will judge."""
+    queued: set[Queue] = set()
+    for ticket in tickets:
+        if _may_run(ticket, queued):
+            yield ticket
+        queued.update(_queues(ticket))
+
+
 def admit(books: Books, tickets: list[Ticket], thorough: bool) -> None:
-    """A waiter behind another can't run, so it is judged again only in a `thorough` pass."""
     queued: set[Queue] = set()
     behind = Counter(queue for ticket in tickets for queue in _queues(ticket))
     for ticket in tickets:
         if earlier := _queues(ticket):
             behind.subtract(earlier)
-        if thorough or queued.isdisjoint(earlier):
+        if thorough or _may_run(ticket, queued):
             _judge(books, ticket, queued, behind)
         queued.update(_queues(ticket))
+
+
+def _may_run(ticket: Ticket, queued: set[Queue]) -> bool:
+    """No settlement frees a waiter that is behind another, or one that is parked for a person."""
+    wait = ticket.verdict
+    return not isinstance(wait, Wait) or (bool(wait.queues) and queued.isdisjoint(wait.queues))
 
 
 def _judge(books: Books, ticket: Ticket, queued: set[Queue], behind: Counter[Queue]) -> None:

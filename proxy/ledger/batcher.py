@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from proxy.balances import Wait
 from proxy.ledger.admission import Ticket
 from proxy.ledger.database import UnavailableError
-from proxy.ledger.settlement import Settlement, call_of
+from proxy.ledger.settlement import Settlement, call_of, in_full
 from proxy.ledger.writer import Timing, Writer
 from proxy.records import Call, Hold
 
@@ -98,7 +98,7 @@ class Batcher:
             for pending in self.settlements.values():
                 pending.end(written=False)  # the reply goes out, and the settlement stays to be tried again
             for ticket in tickets:
-                self._turn_away(ticket)
+                self.turn_away(ticket)
         except Exception as bug:  # noqa: BLE001 - it must cost only the call that met it
             await self._isolate(settlements, tickets, bug)
         else:
@@ -115,13 +115,13 @@ class Batcher:
     def _hand_back(self, ticket: Ticket) -> None:
         pending = self.tickets.get(ticket)
         if pending is None or pending.written.done():
-            self._turn_away(ticket)
+            self.turn_away(ticket)
             return
         is_patient = self._answered_at - pending.since < ticket.patience_seconds and not self.is_closing
         if not (isinstance(ticket.verdict, Wait) and is_patient and not ticket.is_abandoned()):
             self.tickets.pop(ticket).end(written=True)
 
-    def _turn_away(self, ticket: Ticket) -> None:
+    def turn_away(self, ticket: Ticket) -> None:
         if pending := self.tickets.pop(ticket, None):
             pending.end(written=False)
         if isinstance(ticket.verdict, Hold):  # which may have been committed, and which nobody will use
@@ -138,8 +138,11 @@ class Batcher:
             return
         log.error("a ledger transaction failed", exc_info=bug)
         for ticket in tickets:
-            self._turn_away(ticket)
+            self.turn_away(ticket)
         for settlement in settlements:
             self.settlements.pop(settlement).end(written=False)
-            if settlement.review:
+            # Less and less of it is tried, so that its hold ends whatever can't be stored.
+            if settlement.review or settlement.tool_calls or settlement.tool_results or settlement.rule_set:
                 self.settle(Settlement(settlement.call, settlement.hold))
+            elif settlement.hold and not settlement.call.lapsed:
+                self.settle(in_full(settlement.hold, "Its record could not be stored"))

@@ -1,9 +1,12 @@
 """What the ledger needs of a database."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
+
+from proxy.refusal import RefusedError
 
 Row = tuple[Any, ...]
 LOCK_WAIT_SECONDS = 3
@@ -14,7 +17,7 @@ class LedgerError(Exception):
 
 
 class UnavailableError(LedgerError):
-    """The database is away, full or locked. If this came from a commit, the commit may have happened."""
+    """The database is away, full, locked or too new. If this came from a commit, the commit may have happened."""
 
 
 class Database(ABC):
@@ -22,17 +25,31 @@ class Database(ABC):
 
     now_ms_sql: ClassVar[str]
     name: str  # for people, so with no password
+    _busy_since: float | None = None
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[None]:
         """Readers see one snapshot. Writers take turns, since every call is charged to everyone's row anyway."""
+        self._busy_since = time.monotonic()
         try:
             self._begin(write)
             yield
             self.run("COMMIT")
+        except RefusedError:  # any caller can cause one, so it must not cost a new connection
+            with suppress(UnavailableError):
+                self.run("ROLLBACK")
+            raise
         except BaseException:
             self.close()  # which rolls back, whatever state the connection is in
             raise
+        finally:
+            self._busy_since = None
+
+    def interrupt_after(self, seconds: float) -> None:
+        """From another thread: makes a transaction that has lasted this long fail."""
+        if (since := self._busy_since) is not None and time.monotonic() - since >= seconds:
+            self._busy_since = None
+            self._interrupt()
 
     @abstractmethod
     def run(self, sql: str, values: Sequence[object] = ()) -> list[Row]:
@@ -47,3 +64,6 @@ class Database(ABC):
 
     @abstractmethod
     def _begin(self, write: bool) -> None: ...
+
+    @abstractmethod
+    def _interrupt(self) -> None: ...

@@ -5,7 +5,6 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from queue import LifoQueue
 from typing import TypeVar
 
 from proxy.balances import Wait
@@ -15,38 +14,18 @@ from proxy.ledger.books import Books
 from proxy.ledger.database import Database, UnavailableError
 from proxy.ledger.opening import database_at, migrate
 from proxy.ledger.periods import Calendar
+from proxy.ledger.readers import Readers
 from proxy.ledger.settlement import Settlement
 from proxy.ledger.writer import Timing, Writer
 from proxy.records import Call
 from proxy.refusal import RefusedError
 
 T = TypeVar("T")
-READERS = 2  # of each kind
 REPORT_SECONDS = 120
 OPENING_TRIES = 3  # processes that create one SQLite file together can lock each other out for a moment
+_NOTHING_SPENT = "nothing is spent. Retry shortly."
 
 log = logging.getLogger("spendgate")
-
-
-class _Readers:
-    def __init__(self, location: str) -> None:
-        self.threads = ThreadPoolExecutor(READERS, "ledger-reader")
-        self._idle: LifoQueue[Database] = LifoQueue()
-        for _ in range(READERS):
-            self._idle.put(database_at(location))
-
-    def read(self, query: Callable[[Database], T]) -> T:
-        db = self._idle.get()
-        try:
-            with db.transaction():
-                return query(db)
-        finally:
-            self._idle.put(db)
-
-    def close(self) -> None:
-        self.threads.shutdown(wait=False, cancel_futures=True)
-        while not self._idle.empty():
-            self._idle.get().close()
 
 
 class Ledger:
@@ -64,27 +43,28 @@ class Ledger:
         self._writer = Writer(database_at(location), calendar, clock, timing)
         self._thread = ThreadPoolExecutor(1, "ledger-writer")
         self._batcher = Batcher(self._writer, self._thread, timing, on_lapsed)
-        self._lookups, self._reports = _Readers(location), _Readers(location)
+        self._lookups, self._reports = Readers(location, timing.away_seconds), Readers(location, REPORT_SECONDS)
         self.name = self._writer.db.name
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         await self._migrate()
-        chores = [
-            asyncio.create_task(each) for each in (self._batcher.write_for_ever(), self._batcher.watch_for_ever())
-        ]
+        endless = self._batcher.write_for_ever(), self._batcher.watch_for_ever(), self._cut_hung_for_ever()
+        chores = [asyncio.create_task(each) for each in endless]
         try:
             yield
         finally:
             await self._flush()
             for chore in chores:
                 chore.cancel()
-            with suppress(RefusedError):
-                await self._within(self._timing.away_seconds, self._thread, self._writer.resign)
-                await self._within(self._timing.away_seconds, self._thread, self._writer.db.close)
-            self._thread.shutdown(wait=False)
             self._lookups.close()
             self._reports.close()
+            with suppress(RefusedError):
+                await self._within(self._timing.away_seconds, self._thread, self._writer.resign)
+            self._writer.db.interrupt_after(0)  # Python waits for its threads before it exits
+            with suppress(RefusedError):
+                await self._within(self._timing.away_seconds, self._thread, self._writer.db.close)
+            self._thread.shutdown(wait=False)
 
     @property
     def waiting_calls(self) -> int:
@@ -92,8 +72,14 @@ class Ledger:
 
     async def admit(self, ticket: Ticket) -> None:
         """Returns once the ticket's verdict is committed. That is a `Wait` only if it can wait no longer."""
-        if not await self._batcher.admit(ticket):
-            raise _away()
+        written = self._batcher.admit(ticket)
+        try:
+            if not await written:
+                raise _away()
+        except asyncio.CancelledError:
+            if not written.cancelled() and written.result():  # too late for the batcher to notice
+                self._batcher.turn_away(ticket)
+            raise
 
     def settle(self, settlement: Settlement) -> asyncio.Future[bool]:
         """Tells whether it is written yet. If not, or if nobody waits to hear, it is tried until it is."""
@@ -110,29 +96,32 @@ class Ledger:
 
     async def write(self, change: Callable[[Books], T]) -> T:
         """In a transaction of its own, which an exception rolls back."""
-
-        def transact() -> T:
-            with self._writer.books() as books:
-                return change(books)
-
-        result = await self._within(self._timing.away_seconds, self._thread, transact)
+        seconds, unsure = self._timing.away_seconds, "this change may or may not be made. Look before you retry."
+        result = await self._within(seconds, self._thread, lambda: self._writer.change(change), unsure)
         self._batcher.rouse()
         return result
 
     async def look_up(self, query: Callable[[Database], T]) -> T:
         """For a few rows. It never queues behind a `report`."""
-        return await self._within(self._timing.away_seconds, self._lookups.threads, lambda: self._lookups.read(query))
+        return await self._within(self._lookups.seconds, self._lookups.threads, lambda: self._lookups.read(query))
 
     async def report(self, query: Callable[[Database], T]) -> T:
-        return await self._within(REPORT_SECONDS, self._reports.threads, lambda: self._reports.read(query))
+        return await self._within(self._reports.seconds, self._reports.threads, lambda: self._reports.read(query))
 
-    async def _within(self, seconds: float, threads: Executor, work: Callable[[], T]) -> T:
+    async def _within(self, seconds: float, threads: Executor, work: Callable[[], T], so: str = _NOTHING_SPENT) -> T:
         try:
             async with asyncio.timeout(seconds):
                 return await asyncio.get_running_loop().run_in_executor(threads, work)
         except (TimeoutError, UnavailableError) as error:
             log.debug("the ledger did not answer: %r", error)
-            raise _away() from None
+            raise _away(so) from None
+
+    async def _cut_hung_for_ever(self) -> None:
+        while True:
+            await asyncio.sleep(self._timing.away_seconds / 4)
+            self._writer.db.interrupt_after(self._timing.hung_seconds)
+            for readers in (self._lookups, self._reports):
+                readers.interrupt_after(readers.seconds)
 
     async def _migrate(self) -> None:
         for _ in range(OPENING_TRIES - 1):
@@ -150,5 +139,5 @@ class Ledger:
             log.error("%d settlements could not be written, so their holds will be charged in full", unwritten)
 
 
-def _away() -> RefusedError:
-    return RefusedError("ledger_unavailable", "The budget ledger can't be reached, so nothing is spent. Retry shortly.")
+def _away(so: str = _NOTHING_SPENT) -> RefusedError:
+    return RefusedError("ledger_unavailable", f"The budget ledger can't be reached, so {so}")

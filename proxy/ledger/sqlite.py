@@ -2,10 +2,12 @@
 
 import sqlite3
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from proxy.ledger.database import LOCK_WAIT_SECONDS, Database, Row, UnavailableError
 
+KEPT_LOG_BYTES = 64 << 20  # the log grows for as long as a report reads, and is then cut back to this
 _OUR_FAULTS = (sqlite3.DataError, sqlite3.IntegrityError, sqlite3.ProgrammingError)
 
 
@@ -36,6 +38,11 @@ class Sqlite(Database):
     def _begin(self, write: bool) -> None:
         self.run("BEGIN IMMEDIATE" if write else "BEGIN")
 
+    def _interrupt(self) -> None:
+        if connection := self._connection:
+            with suppress(sqlite3.ProgrammingError):  # it has just been closed
+                connection.interrupt()
+
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._connection = sqlite3.connect(
@@ -43,4 +50,5 @@ class Sqlite(Database):
         )
         self._connection.execute("PRAGMA journal_mode = WAL")
         self._connection.execute("PRAGMA synchronous = FULL")  # a hold survives a power cut too
+        self._connection.execute(f"PRAGMA journal_size_limit = {KEPT_LOG_BYTES}")
         return self._connection

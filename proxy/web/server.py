@@ -95,7 +95,8 @@ async def running(options: Options) -> AsyncIterator[Running]:
         try:
             await web.TCPSite(runner, options.host, options.port, backlog=4096).start()
         except OSError as error:
-            raise StartError(f"can't listen on {options.host} port {options.port}: {error.strerror}") from None
+            cause = str(error.strerror).rpartition(": ")[2]
+            raise StartError(f"can't listen on {options.host} port {options.port}: {cause}") from None
         host = f"[{options.host}]" if ":" in options.host else options.host
         yield Running(f"http://{host}:{runner.addresses[0][1]}", services)
 

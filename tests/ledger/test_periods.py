@@ -1,0 +1,110 @@
+"""Periods come from the clock, and records are pruned by it."""
+
+import asyncio
+from datetime import datetime
+from decimal import Decimal
+from functools import partial
+
+import pytest
+
+from proxy.ledger import steering
+from tests.support.auditor import books_errors, snapshot
+from tests.support.ledgers import count
+from tests.support.rig import eventually
+
+
+class Clock:
+    def __init__(self, moment):
+        self.set(moment)
+
+    def set(self, moment):
+        self.ms = int(datetime.fromisoformat(f"{moment}Z").timestamp() * 1000)
+
+    def __call__(self):
+        return self.ms
+
+
+async def everyone(rig):
+    """Spent and held, in the current period."""
+    [budget] = (await rig.get("/api/budgets")).json["budgets"]
+    return Decimal(str(budget["spent_usd"])), Decimal(str(budget["held_usd"]))
+
+
+async def cost_of(call):
+    return Decimal((await call).headers["X-Budget-Cost-Usd"])
+
+
+async def test_a_call_settles_in_the_period_that_held_it(replica, ledger, in_flight, valve):
+    clock = Clock("2027-01-31T23:59:59")
+    rig = await replica({"clock": clock}, quotas={"global": {"usd": 1}})
+    call = await in_flight(rig)
+    clock.set("2027-02-01T00:00:00")
+    assert await everyone(rig) == (0, 0)
+    february = await cost_of(rig.call(headers={"X-Past-Valve": "1"}))
+    valve.open()
+    january = await cost_of(call)
+
+    assert await everyone(rig) == (february, 0)
+    clock.set("2027-01-15T00:00:00")
+    assert (await everyone(rig), await rig.spent(), books_errors(ledger)) == ((january, 0), january + february, [])
+
+
+async def test_a_changed_period_keeps_the_spend_fees_and_holds_that_fall_in_it(replica, ledger, in_flight, valve):
+    clock, costs = Clock("2027-03-01T00:00:00"), []
+    rig = await replica({"clock": clock}, quotas={"global": {"per": "day"}})
+    # A Sunday in February, a Monday, a Tuesday; then a Wednesday, which is Thursday in Tokyo by its second call.
+    for moment in ("02-28T12", "03-01T12", "03-09T12", "03-10T14", "03-10T16"):
+        clock.set(f"2027-{moment}:00:00")
+        costs.append(await cost_of(rig.call(f"[mock out={2 ** len(costs)}]")))
+    await rig.post("/api/tasks/t/tool-calls", {"tool": "search", "usd": 1})
+    call = await in_flight(rig)
+    _, held = await everyone(rig)
+
+    periods = [({"per": "month"}, 1), ({"per": "week"}, 2), ({"per": "day", "timezone": "Asia/Tokyo"}, 4)]
+    for period, first in periods:
+        await rig.reload(quotas={"global": period})
+        assert await everyone(rig) == (sum(costs[first:]) + 1, held)
+        costs.append(await cost_of(rig.call(headers={"X-Past-Valve": "1"})))
+    valve.open()
+    costs.append(await cost_of(call))
+
+    for period, first in [*periods, ({"per": "day"}, 3)]:
+        await rig.reload(quotas={"global": period})
+        assert await everyone(rig) == (sum(costs[first:]) + 1, 0)
+    assert books_errors(ledger) == []
+
+
+async def test_replicas_that_disagree_on_the_period_each_see_all_the_spend(replica, ledger):
+    clock = Clock("2027-03-10T12:00:00")
+    rigs = [await replica({"clock": clock}, quotas={"global": {"per": per}}) for per in ("day", "month")]
+    await asyncio.gather(*(rig.call() for rig in rigs * 6))
+    assert [await everyone(rig) for rig in rigs] == [((await rigs[0].bill())["usd"], 0)] * 2
+    assert books_errors(ledger) == []
+
+
+@pytest.fixture
+async def aged(replica, monkeypatch):
+    """A proxy whose ledger has seven calls with a tool call each that are 33 days old, and one of 31 days."""
+    monkeypatch.setattr(steering, "PRUNED_AT_ONCE", 3)
+    clock = Clock("2027-01-01T00:00:00")
+    rig = await replica({"clock": clock})
+    await asyncio.gather(*(rig.call("[mock tool=search]") for _ in range(7)))
+    clock.set("2027-01-03T00:00:00")
+    await rig.call("[mock tool=search]")
+    clock.set("2027-02-03T00:00:00")
+    return rig
+
+
+async def test_pruning_takes_small_steps(aged, ledger):
+    prune = partial(steering.prune, days=32)
+    steps = [(await aged.services.ledger.write(prune), count(ledger, "calls")) for _ in range(3)]
+    assert steps == [(True, 5), (True, 2), (False, 1)]
+
+
+async def test_retention_prunes_old_records_and_no_balance(aged, ledger):
+    before = snapshot(ledger)
+    await aged.reload(retention_days=32)
+    await eventually(lambda: count(ledger, "calls") == count(ledger, "tool_calls") == 1)
+    after = snapshot(ledger)
+    assert (after["budgets"], after["tasks"]) == (before["budgets"], before["tasks"])
+    assert await aged.spent() == (await aged.bill())["usd"]

@@ -1,0 +1,82 @@
+"""Checks a ledger against itself and against a provider's bill, with none of the proxy's arithmetic."""
+
+from collections import Counter, defaultdict
+from contextlib import closing
+
+from proxy.ledger.opening import database_at
+
+TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+AMOUNTS = ("spent_nanos", "calls", *TOKENS, "held_nanos", "held_calls", "held_tokens")
+COLUMNS = {
+    "budgets": ("team", "task", "agent", "starts_at_ms", "ends_at_ms", *AMOUNTS),
+    "tasks": ("team", "id", "parent"),
+    "holds": ("id", "at_ms", "team", "task", "agent", "nanos", "input_tokens", "output_tokens"),
+    "calls": (
+        "id",
+        "at_ms",
+        "team",
+        "task",
+        "agent",
+        "step",
+        "cost_nanos",
+        "hold_nanos",
+        "estimated",
+        "lapsed",
+        *TOKENS,
+    ),
+    "tool_calls": ("at_ms", "team", "task", "agent", "cost_nanos"),
+}
+
+
+def snapshot(ledger):
+    with closing(database_at(ledger)) as db, db.transaction():
+        return {
+            table: [dict(zip(names, row, strict=True)) for row in db.run(f"SELECT {', '.join(names)} FROM {table}")]
+            for table, names in COLUMNS.items()
+        }
+
+
+def books_errors(ledger):
+    """Each balance that is not the sum of its records. This must be empty at any moment, calls in flight or not."""
+    books = snapshot(ledger)
+    parents = {(task["team"], task["id"]): task["parent"] for task in books["tasks"]}
+    periods, sums = defaultdict(list), defaultdict(Counter)
+    for row in books["budgets"]:
+        periods[row["team"], row["task"], row["agent"]].append((row["starts_at_ms"], row["ends_at_ms"]))
+
+    errors = [f"call {id} is there {n} times" for id, n in _ids(books).items() if n > 1]
+    for record, amounts in _entries(books):
+        for account in _payers(record, parents) if any(amounts.values()) else ():
+            covering = [period for period in periods[account] if period[0] <= record["at_ms"] < period[1]]
+            errors += [f"{account} has no balance for {record}"] * (not covering)
+            for period in covering:
+                sums[*account, *period].update(amounts)
+    for row in books["budgets"]:
+        key = tuple(row.values())[:5]
+        errors += [
+            f"{key}: {name} is {row[name]}, not {sums[key][name]}" for name in AMOUNTS if row[name] != sums[key][name]
+        ]
+    return errors
+
+
+def _ids(books):
+    return Counter(record["id"] for record in books["calls"] + books["holds"])
+
+
+def _entries(books):
+    for call in books["calls"]:
+        tokens = {name: call[name] for name in TOKENS}
+        yield call, tokens | {"spent_nanos": call["cost_nanos"], "calls": int(any(tokens.values()))}
+    for tool_call in books["tool_calls"]:
+        yield tool_call, {"spent_nanos": tool_call["cost_nanos"]}
+    for hold in books["holds"]:
+        tokens = hold["input_tokens"] + hold["output_tokens"]
+        yield hold, {"held_nanos": hold["nanos"], "held_calls": 1, "held_tokens": tokens}
+
+
+def _payers(record, parents):
+    team, task, agent = record["team"], record["task"], record["agent"]
+    yield from (("", "", ""), (team, "", ""))
+    while task:
+        yield from {(team, task, ""), (team, task, agent)}
+        task = parents[team, task]
