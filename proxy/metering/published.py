@@ -49,7 +49,7 @@ def tariff(model: ModelInfo, at: datetime, tier: str | None) -> Tariff | None:
     steps = tuple((start, _rates(listed, start)) for start in sorted(starts))
     fees = {name: _above(getattr(prices, attribute, None), 0) for name, attribute in _FEE_NAMES.items()}
     femtos = {name: int(fee * 10**12) for name, fee in fees.items() if fee is not None}
-    return Tariff(steps, listed["output"] is not None, **femtos, estimated=False)
+    return Tariff(steps, listed["output"] is not None, **femtos, estimated=False, named_tier=None)
 
 
 def _rates(listed: dict[str, Decimal | TieredPrices | None], start: int) -> Rates:

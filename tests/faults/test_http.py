@@ -144,6 +144,7 @@ async def test_one_callers_cookie_is_not_sent_for_the_next(gate, provider):
     assert "Cookie" not in (await rig.bill())["calls"][1]["headers"]
 
 
+@pytest.mark.slow
 async def test_more_than_a_hundred_calls_run_at_once(gate, raw_provider):
     async def answer(writer):
         await eventually(lambda: len(heard) == 150)
@@ -161,6 +162,7 @@ async def test_a_compressed_reply_is_metered_and_arrives_readable(gate):
     assert (reply.json, float(reply.headers["X-Budget-Cost-Usd"])) == (REPLY, USUAL_USD)
 
 
+@pytest.mark.slow
 async def test_at_the_most_verbose_level_no_key_or_prompt_is_in_a_log_the_ledger_a_metric_or_an_error(spawn, provider):
     team, admin = "sg-team-SECRET", "admin-SECRET"
     upstreams = {

@@ -6,6 +6,7 @@ from proxy.dialects import DIALECTS
 from tests.support.recorded import exchanges
 from tests.support.rig import PATHS, PRICES
 
+pytestmark = pytest.mark.slow
 ROUTES = PATHS | {"embeddings": "/v1/embeddings"}
 MODELS = {"*": {"price": PRICES["big"]["price"] | {"tiers": {"priority": PRICES["big"]["price"]}}}}
 
@@ -34,7 +35,7 @@ def token_usd(counts):
 # Far from any limit the input is bounded by its bytes; in the state `low` it is counted.
 @pytest.mark.parametrize(
     "sections",
-    [{}, pytest.param({"quotas": {"task": {"usd": 1000}}, "policy": {"low": {"at": 0}}}, marks=pytest.mark.slow)],
+    [{}, {"quotas": {"task": {"usd": 1000}}, "policy": {"low": {"at": 0}}}],
     ids=["bounded", "counted"],
 )
 async def test_recorded_exchanges_are_relayed_and_metered_exactly(gate, provider, sections):

@@ -71,6 +71,7 @@ async def test_base64_that_is_sent_as_text_is_counted_as_text(gate):
         assert (await rig.call(content, "messages")).code == "context_length_exceeded"
 
 
+@pytest.mark.slow
 async def test_it_starts_and_counts_with_an_empty_cache_and_no_network(spawn, tmp_path):
     (empty := tmp_path / "empty").mkdir()
     folders = dict.fromkeys(("TIKTOKEN_CACHE_DIR", "DATA_GYM_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(empty))

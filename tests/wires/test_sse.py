@@ -38,7 +38,9 @@ def meter(wire, pieces, hide_usage=False):
     return passed, reading, stream
 
 
-@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize(
+    "style", [pytest.param(style, marks=[pytest.mark.slow] * (style != "CRLF")) for style in STYLES]
+)
 @pytest.mark.parametrize("wire", WIRES)
 def test_every_split_passes_the_same_bytes_and_reads_the_same(wire, style):
     stream = STYLES[style](stream_of(wire))
