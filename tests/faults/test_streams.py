@@ -159,16 +159,17 @@ async def test_a_healthy_stream_of_seven_minutes_finishes_and_each_event_is_pass
 
 
 @pytest.mark.parametrize("sent", [b"", STREAM_HEAD + chunk(b": ping\n\n")], ids=["no headers", "mid-stream"])
+@pytest.mark.slow
 async def test_silence_ends_a_call(gate, raw_provider, sent):
     async def answer(writer):
         writer.write(sent)
 
-    rig = await gate(upstreams=(await raw_provider(answer, silence_seconds=0.3))[0])
+    rig = await gate(upstreams=(await raw_provider(answer, silence_seconds=1))[0])
     got, _ = await read(rig, "chat")
     assert got.startswith(b"HTTP/1.1 200" if sent else b"HTTP/1.1 504") and b"upstream_timeout" in got
     [call] = await rig.calls()
     assert (call["failure"], call["estimated"], call["input_tokens"]) == ("timeout", True, 104)
-    assert call["output_tokens"] >= 0.3 * 200, "it may have been reasoning"
+    assert call["output_tokens"] >= 200, "it may have been reasoning"
 
 
 async def test_a_slow_reader_slows_the_provider_and_nothing_piles_up(gate, raw_provider):
