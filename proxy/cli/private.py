@@ -32,7 +32,7 @@ async def run_under_budget(command: Sequence[str], task_id: str, nanos: int, con
             await services.ledger.write(lambda books: steering.run_with(books, DEFAULT_TEAM, task_id, nanos))
         except RefusedError as error:
             fail(error.refusal.message)
-        environment = redirect.environment(os.environ, proxy.url, key, _secret_names(services.settings))
+        environment = redirect.environment(command, os.environ, proxy.url, key, _secret_names(services.settings))
         status = await run_child(redirect.command_line(command, proxy.url), environment)
         if services.gateway.calls_in_flight:
             say("waiting for the cost of the calls in flight. Ctrl-C ends at once, and charges their worst case.")

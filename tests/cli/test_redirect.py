@@ -23,20 +23,20 @@ SECRET = "sk-0123456789abcdef0123"
 )
 def test_a_secret_is_withheld_and_so_are_its_copies(name):
     inherited = {name: SECRET + "\n", "COPY": SECRET, "HEADERS": f"Authorization: Bearer {SECRET}", "EDITOR": "vi"}
-    given = environment(inherited, URL, "sg-task", ["NAMED_BY_THE_FILE"])
+    given = environment(["agent"], inherited, URL, "sg-task", ["NAMED_BY_THE_FILE"])
     assert SECRET not in json.dumps(given)
     assert given["EDITOR"] == "vi"
 
 
 def test_a_placeholder_key_takes_no_other_variable_with_it():
-    given = environment({"LOCAL_KEY": "1", "SHLVL": "1", "GROQ_API_KEY": ""}, URL, "sg-task", ["LOCAL_KEY"])
+    given = environment(["agent"], {"LOCAL_KEY": "1", "SHLVL": "1", "GROQ_API_KEY": ""}, URL, "sg-task", ["LOCAL_KEY"])
     assert given["SHLVL"] == "1"
     assert "LOCAL_KEY" not in given
 
 
 def test_other_ways_to_a_provider_or_the_ledger_are_closed():
     inherited = {"OPENAI_API_BASE": "elsewhere", "CLAUDE_CODE_USE_BEDROCK": "1", "SPENDGATE_LEDGER": "postgresql://"}
-    given = environment(inherited, URL, "sg-task", [])
+    given = environment(["agent"], inherited, URL, "sg-task", [])
     assert given["OPENAI_API_BASE"] == f"{URL}/v1"
     assert not {"CLAUDE_CODE_USE_BEDROCK", "SPENDGATE_LEDGER"} & given.keys()
     assert given["OPENAI_AGENTS_DISABLE_TRACING"] == "1"
@@ -47,7 +47,7 @@ def test_other_ways_to_a_provider_or_the_ledger_are_closed():
     [({}, "127.0.0.1"), ({"NO_PROXY": ".corp"}, ".corp,127.0.0.1"), ({"no_proxy": "*"}, "*")],
 )
 def test_calls_skip_a_forward_proxy(inherited, direct):
-    given = environment(inherited, URL, "sg-task", [])
+    given = environment(["agent"], inherited, URL, "sg-task", [])
     assert given["no_proxy"] == given["NO_PROXY"] == direct
 
 
@@ -61,7 +61,9 @@ def test_codex_is_given_a_provider(program):
 
 
 @pytest.mark.parametrize("program", [["claude"], ["npx", "@anthropic-ai/claude-code"]])
-def test_claude_code_has_its_url_pinned(program):
+def test_claude_code_has_a_token_and_its_url_pinned(program):
+    given = environment(program, {"ANTHROPIC_API_KEY": SECRET}, URL, "sg-task", [])
+    assert (given["ANTHROPIC_AUTH_TOKEN"], given.get("ANTHROPIC_API_KEY")) == ("sg-task", None)
     *_, flag, settings, last = command_line([*program, "hi"], URL)
     assert (flag, last) == ("--settings", "hi")
     assert json.loads(settings)["env"]["ANTHROPIC_BASE_URL"] == URL

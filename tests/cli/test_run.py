@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.keys import hash_of
-from tests.support.components import ROOT
+from tests.support.components import ROOT, Postgres
 from tests.support.rig import Rig, eventually
 
 PROVIDER_KEY, ADMIN_KEY, TEAM_KEY = "sk-the-providers-own-key", "the-admins-own-long-key", "sg-research"
@@ -114,6 +114,14 @@ async def test_a_task_that_is_run_again_keeps_its_spend(puppet, gate):
     refusal = (await run.rig.call(task="part", key=run.key)).json["error"]["budget"]
     assert (refusal["id"], refusal["limit"]) == ("job", 0.1)
     assert "1 refused" in (await finish(run.process))[2]
+
+
+@pytest.mark.slow
+async def test_the_bill_can_come_from_postgresql(puppet):
+    with Postgres() as server:
+        run = await puppet("--budget", "0", "--ledger", server.new_database())
+        await run.rig.call(key=run.key)
+        assert "1 refused (budget_exceeded)" in (await finish(run.process))[2]
 
 
 async def test_a_call_that_outlives_the_program_is_on_the_bill(puppet):
