@@ -1,6 +1,7 @@
 """The shape of a system prompt and its tools: enough to see which line changed, and not what it said."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -42,6 +43,7 @@ def _part(block: Block, among: int) -> Part:
     text = block.text.encode(errors="surrogatepass")
     lines = [crc32(line) & 0xFFFF for line in text.split(b"\n", MAX_LINES // among)]
     words = text[:SKETCHED_BYTES].split() if block.kind == "system" else []
-    pairs = set(map(crc32, map(b" ".join, pairwise(words))))
+    counts = Counter(map(b" ".join, pairwise(words)))
+    pairs = [crc32(pair, occurrence) for pair, count in counts.items() for occurrence in range(count)]
     sketch = [pair & 0xFFFF for pair in sorted(pairs)[:SKETCH_SIZE]]
     return Part(block.kind, fingerprint(block.text), len(block.text), lines, sketch)

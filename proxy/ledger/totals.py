@@ -113,7 +113,7 @@ def sums_by_step(db: Database, team: str, task: str, since_ms: int) -> Iterator[
             yield owner, step, dict(zip(source.measures, values, strict=True))
 
 
-# `+ 0` keeps the database from choosing that column's index.
+# Here and below, `+ 0` and `|| ''` keep the database from choosing that column's index.
 _IN_TREE = f"team = ? AND task IN {TREE} AND at_ms + 0 >= ?"
 
 
@@ -150,7 +150,10 @@ def _records(db: Database, source: _Source, by: Grouping, scope: Scope) -> Itera
     )
     for condition, values in conditions:
         key = source.keys.get(by, by)
-        yield f"SELECT team, {key} AS name, {terms} FROM {source.table} WHERE {condition} GROUP BY 1, 2", values
+        yield (
+            f"SELECT team || '' AS team, {key} AS name, {terms} FROM {source.table} WHERE {condition} GROUP BY 1, 2",
+            values,
+        )
 
 
 def _mark(db: Database, source: _Source) -> int:

@@ -64,8 +64,9 @@ class Messages(ConversationWire):
 
         if typed(fields, "messages", list) is None:
             raise invalid("`messages` is required.")
-        if fields.get("system"):
-            add_content(Block("system", PREAMBLE, ""), fields["system"], facts)
+        if system := fields.get("system"):
+            for part in system if type(system) is list else [system]:  # each can end a cached prefix
+                add_content(Block("system", PREAMBLE, ""), part, facts)
         messages = typed_objects(fields, "messages")
         for index, message in enumerate(messages):
             self._read_message(index, message, facts)
