@@ -55,7 +55,7 @@ async def test_the_overview_shows_budgets_and_puts_running_tasks_first(gate, led
         await rig.call(task="quick", **TEN_CENTS)
         page = await markup(rig, "/console")
         assert re.search(r"in flight \$0.01\d* held", await text(rig, task_page("slow")))
-    assert re.search(r"Everyone today normal \$0.10 of \$0.40", words(page))
+    assert re.search(r"Everyone normal Today .* \$0.10 of \$0.40", words(page))
     assert re.search(r'<rect width="25.0\d%"', page)
     assert re.search(r"slow running .* quick running 1 of 4 calls \$0.10 of \$1.00", words(page))
 
@@ -77,7 +77,14 @@ async def test_a_shadow_call_says_what_enforcing_would_have_done(gate):
     rig = await gate(mode="shadow", quotas={"task": {"usd": 0.000001}})
     await rig.call(**TEN_CENTS)
     assert "Enforcing would have refused it: budget exceeded" in await text(rig, task_page())
-    assert "Enforcing would have saved $0.10" in await text(rig, "/console")
+    assert "would save $0.10" in await text(rig, "/console")
+
+
+async def test_a_shadow_call_names_the_route_that_would_have_served(gate):
+    rig = await gate(mode="shadow", routes=[{"step": "ping", "reply": "pong"}, {"step": "sum", "model": "small"}])
+    for step in ("sum", "ping"):
+        await rig.call(headers={"X-Step-Id": step}, **TEN_CENTS)
+    assert re.search(r"answered it by a route.*run it on small for \$0.01 \(route\)", await text(rig, task_page()))
 
 
 async def test_the_chart_adds_up_sub_tasks_and_tool_fees(gate, ledger):
