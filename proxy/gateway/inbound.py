@@ -72,14 +72,5 @@ async def read_body(request: web.BaseRequest) -> bytes:
     return data
 
 
-async def parse(wire: Wire, data: bytes) -> tuple[Body, Facts]:
-    return _parse(wire, data) if len(data) <= INLINE_BYTES else await asyncio.to_thread(_parse, wire, data)
-
-
-def _parse(wire: Wire, data: bytes) -> tuple[Body, Facts]:
-    body = Body(data)
-    return body, wire.read(body)
-
-
 def _too_large() -> RefusedError:
     return RefusedError("request_too_large", f"The body is larger than {MAX_BODY_BYTES >> 20} MiB. Send less.")

@@ -10,7 +10,8 @@ from proxy.balances import Account
 from proxy.gateway.attribution import Attribution
 from proxy.gateway.gateway import Gateway
 from proxy.gateway.identity import KEY_HEADERS, Caller
-from proxy.gateway.inbound import Inbound, parse
+from proxy.gateway.inbound import Inbound
+from proxy.gateway.parser import parse
 from proxy.ledger import quotes
 from proxy.ledger.ledger import Ledger
 from proxy.ledger.quotes import Quote

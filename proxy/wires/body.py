@@ -5,12 +5,15 @@ The standard library's parser is the only fast one that takes half an emoji, whi
 
 import json
 import re
-from typing import Any, NoReturn
+from bisect import bisect_left
+from collections.abc import Mapping
+from typing import Any, NamedTuple, NoReturn
 
 from proxy.refusal import RefusedError, invalid
 
 MAX_DEPTH = 128
 MAX_MARKS = 2_000_000  # `{`, `[` and `,`, in text too: they bound the values, each of which costs time and memory
+MAX_REUSED_LISTS = 8
 
 Json = dict[str, Any]
 
@@ -19,6 +22,8 @@ _CLOSING = rf"(\}}){_SPACE}\Z"
 _OPENING = re.compile(rf"\ufeff?{_SPACE}\{{{_SPACE}(?:{_CLOSING})?")
 _COLON = re.compile(rf"{_SPACE}:{_SPACE}")
 _AFTER_VALUE = re.compile(rf'{_SPACE}(?:,{_SPACE}(?=")|{_CLOSING})')
+_LIST_OF_OBJECTS = re.compile(rf"\[{_SPACE}(?=\{{)")
+_AFTER_ITEM = re.compile(rf"{_SPACE}(?:,{_SPACE}|(\]))")
 _TOO_DEEP = f"The body is nested more than {MAX_DEPTH} deep."
 
 
@@ -30,25 +35,45 @@ _decode_at = json.JSONDecoder(parse_constant=_no_constant).raw_decode
 to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
+class ParsedList(NamedTuple):
+    """A list of an earlier body. Each turn of a conversation repeats the last one's messages, which are then reused."""
+
+    text: str  # the whole body's
+    start: int
+    lengths: list[int]  # from `start` to the end of each item
+    items: list[Any]
+
+    def shared_items(self, text: str, start: int) -> int:
+        """How many of its items the list at `start` begins with."""
+
+        def differs(length: int) -> bool:
+            # The item must end there too, or `1` would pass for the start of `12`.
+            known = self.text[self.start : self.start + length]
+            return not (text.startswith(known, start) and _AFTER_ITEM.match(text, start + length))
+
+        return bisect_left(self.lengths, True, key=differs) if differs(self.lengths[-1]) else len(self.lengths)
+
+
 class Body:
     """`fields` is never changed. To edit, copy it, replace whole values, and `render` the copy."""
 
-    __slots__ = ("_spans", "_text", "fields", "raw")
+    __slots__ = ("_spans", "_text", "fields", "lists", "raw")
 
-    def __init__(self, raw: bytes) -> None:
+    def __init__(self, raw: bytes, earlier: Mapping[str, ParsedList] | None = None) -> None:
+        """With `earlier`, even if empty, `lists` is filled for the next body to reuse."""
         if len(raw) > MAX_MARKS and sum(map(raw.count, b"{[,")) > MAX_MARKS:
             raise RefusedError("request_too_large", f"The body has over {MAX_MARKS:,} brackets and commas. Send less.")
         self.raw = raw
         self.fields: Json = {}
+        self.lists: dict[str, ParsedList] = {}
         self._spans: dict[str, tuple[int, int, int]] = {}  # where each key starts, and its value starts and ends
         try:
             self._text = raw.decode()
-            self._scan()
+            self._scan(earlier)
         except ValueError as error:
             raise invalid(f"The body is not a valid JSON object: {error}.") from None
         except RecursionError:
             raise invalid(_TOO_DEEP) from None
-        _check_depth(self.fields)
 
     def source(self, key: str) -> str:
         _, start, end = self._spans[key]
@@ -64,8 +89,8 @@ class Body:
         )
         return f"{{{','.join(members)}}}".encode()
 
-    def _scan(self) -> None:
-        text = self._text
+    def _scan(self, earlier: Mapping[str, ParsedList] | None) -> None:
+        text, whole_values = self._text, []
         mark = _expect(_OPENING, text, 0, "'{'")
         while not mark.lastindex:
             key_start = mark.end()
@@ -76,9 +101,29 @@ class Body:
                 # The provider might heed the other one, and so a limit that was never judged.
                 raise json.JSONDecodeError("Repeated key", text, key_start)
             start = _expect(_COLON, text, key_end, "':'").end()
-            self.fields[key], end = _decode_at(text, start)
+            if earlier is not None and len(self.lists) < MAX_REUSED_LISTS and _LIST_OF_OBJECTS.match(text, start):
+                self.lists[key], end = _scan_list(text, start, earlier.get(key))
+                self.fields[key] = self.lists[key].items
+            else:
+                self.fields[key], end = _decode_at(text, start)
+                whole_values.append(self.fields[key])
             self._spans[key] = key_start, start, end
             mark = _expect(_AFTER_VALUE, text, end, "another key or the end")
+        _check_depth(whole_values, MAX_DEPTH)
+
+
+def _scan_list(text: str, start: int, earlier: ParsedList | None) -> tuple[ParsedList, int]:
+    """Returns where it ends, too."""
+    shared = earlier.shared_items(text, start) if earlier else 0
+    lengths, items = (earlier.lengths[:shared], earlier.items[:shared]) if earlier else ([], [])
+    mark = _expect(_AFTER_ITEM if shared else _LIST_OF_OBJECTS, text, start + (lengths[-1] if shared else 0), "an item")
+    while not mark.lastindex:
+        item, end = _decode_at(text, mark.end())
+        items.append(item)
+        lengths.append(end - start)
+        mark = _expect(_AFTER_ITEM, text, end, "another item or the end")
+    _check_depth(items[shared:], MAX_DEPTH - 1)
+    return ParsedList(text, start, lengths, items), mark.end()
 
 
 def _expect(pattern: re.Pattern[str], text: str, at: int, what: str) -> re.Match[str]:
@@ -87,9 +132,9 @@ def _expect(pattern: re.Pattern[str], text: str, at: int, what: str) -> re.Match
     raise json.JSONDecodeError(f"Expecting {what}", text, at)
 
 
-def _check_depth(fields: Json) -> None:
-    level: list[Any] = [fields]
-    for _ in range(MAX_DEPTH):
+def _check_depth(values: list[Any], most: int) -> None:
+    level: list[Any] = [values]
+    for _ in range(most):
         level = [
             child
             for node in level

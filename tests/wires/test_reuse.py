@@ -1,0 +1,45 @@
+"""A body that reuses an earlier one's lists reads exactly like one that does not."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from proxy.refusal import RefusedError
+from proxy.wires.body import MAX_DEPTH, Body
+
+items = st.lists(st.sampled_from([{}, {"a": "é"}, {"a": "😀"}, {"a": [1]}, 1, 12, "x", []]), max_size=5)
+
+
+def read(raw, earlier=None):
+    try:
+        return Body(raw, earlier).fields
+    except RefusedError as error:
+        return error.refusal.code
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(items, items, items, st.sampled_from(["m", "longer"]), st.sampled_from([None, 1]), st.integers(0, 60))
+def test_any_history_after_any_other_whole_or_damaged(shared, old, new, model, indent, damaged):
+    first = json.dumps({"model": "m", "messages": [{}, *shared, *old]}, indent=indent, ensure_ascii=False).encode()
+    second = json.dumps({"model": model, "messages": [{}, *shared, *new]}, indent=indent, ensure_ascii=False).encode()
+    earlier = Body(first, {}).lists
+    assert read(second, earlier) == json.loads(second)
+    broken = second[:damaged] + second[damaged + 1 :]
+    assert read(broken, earlier) == read(broken)
+    assert earlier["messages"].items == json.loads(first)["messages"]
+
+
+def test_the_messages_before_the_first_change_are_not_parsed_again():
+    old = Body(json.dumps({"messages": [{"n": 0}, {"n": 1}, {"n": 2, "cache_control": {}}]}).encode(), {})
+    new = Body(json.dumps({"messages": [{"n": n} for n in range(4)]}).encode(), old.lists)
+    pairs = zip(old.fields["messages"], new.fields["messages"], strict=False)
+    assert [before is after for before, after in pairs] == [True, True, False]
+
+
+@pytest.mark.parametrize("lists", [MAX_DEPTH - 3, MAX_DEPTH - 2])
+def test_the_depth_limit_is_the_same(lists):
+    raw = b'{"messages":[{"a":%s%s}]}' % (b"[" * lists, b"]" * lists)
+    assert read(raw, {}) == read(raw)
+    assert (read(raw) == "invalid_request") == (lists + 3 > MAX_DEPTH)
