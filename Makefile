@@ -13,7 +13,7 @@ DEV := $(VENV)/.dev-installed
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help run demo test test-slow bench lint format lock model tools clients dashboards
+.PHONY: help run demo test test-slow chaos bench lint format lock model tools clients dashboards
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -30,6 +30,9 @@ test: $(DEV) ## Run all but the slow tests
 
 test-slow: $(DEV) ## Run the slow tests
 	$(BIN)/pytest -m slow $(ARGS)
+
+chaos: $(DEV) ## Audit three replicas through minutes of kills, pauses and crashes; needs PostgreSQL
+	$(BIN)/python -m tests.fleet.chaos $(ARGS)
 
 bench: $(DEV) $(LITELLM) ## Measure the proxy against a bare relay and LiteLLM; needs Linux, wrk and PostgreSQL
 	unshare -n $$(test "$$(id -u)" = 0 || echo --map-current-user --keep-caps) \

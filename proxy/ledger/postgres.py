@@ -22,10 +22,13 @@ _OUR_FAULTS = (
 )
 _LOCK = int.from_bytes(b"spendgat")
 # A replica that freezes with the lock loses its connection before the others tire of waiting.
+# Plans outlive the table sizes that they were made for, so a writer's are made to look rows up by index.
 _BEGIN_WRITING = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '{LOCK_WAIT_SECONDS - 1}s';
     SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
+    SET LOCAL jit = off;
     SELECT pg_advisory_xact_lock({_LOCK})
 """
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
@@ -62,8 +65,9 @@ class Postgres(Database):
         self.run(statement)
 
     def close(self) -> None:
-        for each in filter(None, (self._connection, self._socket)):
-            each.close()
+        if self._connection and self._socket:
+            self._connection.close()
+            self._socket.close()
         self._connection = self._socket = None
 
     def _begin(self, write: bool) -> None:

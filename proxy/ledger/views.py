@@ -77,7 +77,7 @@ def with_balances(db: Database, tasks: Sequence[Task]) -> list[TaskView]:
 
 def tasks(db: Database, team: str | None, within: str | None, paging: Paging) -> Page[TaskView]:
     """Newest first."""
-    condition, values = ("team = ?", [team]) if team else ("TRUE", [])
+    condition, values = ("team = ? AND seq > 0", [team]) if team else ("TRUE", [])
     if team and within:
         condition, values = f"team = ? AND id IN {TREE}", [team, team, within, team]
     page = _by_seq(db, TASKS, condition, values, paging, newest_first=True)

@@ -117,7 +117,7 @@ async def test_a_half_sent_request_does_not_keep_it_from_ending(spawn):
         await rig.get("/readyz")
         rig.process.terminate()
         assert await exit_status(rig) == 0
-    assert "Traceback" not in log_of(rig)
+    assert "ERROR" not in log_of(rig)
 
 
 @pytest.mark.slow

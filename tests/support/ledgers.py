@@ -61,8 +61,9 @@ class Valve:
 class Link:
     """A TCP relay on loopback to a PostgreSQL of the tests: `async with Link(url) as link`, then use `link.url`."""
 
-    def __init__(self, url):
-        self.lost = 0
+    def __init__(self, url, delay_seconds=0):
+        self.lost = self.round_trips = 0
+        self._delay_seconds = delay_seconds
         self._target = urlsplit(url)
         self._is_down = False
         self._is_hanging = False
@@ -109,6 +110,7 @@ class Link:
 
         def lets_ask(data):
             nonlocal is_marked
+            self.round_trips += 1
             is_marked |= bool(self._doomed) and self._doomed[0] in data
             return True
 
@@ -118,14 +120,17 @@ class Link:
                 return False
             return True
 
-        async def pump(reader, writer, lets):
+        async def pump(reader, writer, lets, delay_seconds=0):
             with suppress(ConnectionError):
                 while not self._is_down and (data := await reader.read(1 << 16)) and lets(data):
+                    await asyncio.sleep(delay_seconds)
                     if pair not in self._frozen:
                         writer.write(data)
             _drop(pair)
 
-        await asyncio.gather(pump(from_client, to_server, lets_ask), pump(from_server, to_client, lets_answer))
+        await asyncio.gather(
+            pump(from_client, to_server, lets_ask, self._delay_seconds), pump(from_server, to_client, lets_answer)
+        )
         self._pairs.remove(pair)
 
 

@@ -47,7 +47,8 @@ CREATE TABLE tasks (
     memory TEXT NOT NULL,
     UNIQUE (team, id)
 );
-CREATE INDEX tasks_by_team ON tasks (team, seq);
+-- Only for queries that repeat its condition: others would take it just for its order.
+CREATE INDEX tasks_by_team ON tasks (team, seq) WHERE seq > 0;
 CREATE INDEX tasks_by_parent ON tasks (team, parent) WHERE parent IS NOT NULL;
 CREATE INDEX tasks_by_key ON tasks (key_hash) WHERE key_hash IS NOT NULL;
 CREATE INDEX tasks_awaiting ON tasks (awaits_since_ms) WHERE awaits IS NOT NULL;

@@ -1,0 +1,94 @@
+"""A call, and a page of a list, cost the same however large the ledger has grown."""
+
+import asyncio
+from collections import Counter
+from functools import partial
+
+import pytest
+
+from proxy.ledger import steering
+from proxy.ledger.postgres import Postgres
+from proxy.ledger.sqlite import Sqlite
+from proxy.ledger.tables import AUDIT, BUDGETS, CALLS, TASKS, TOOL_CALLS
+from tests.support.ledgers import sql
+
+ROWS = 10_000
+READS = ["tasks", "tasks/root", "tasks/t/calls", "tasks/t/tool-calls", "budgets", "audit"]
+NUMBERS = f"(WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < {ROWS}) SELECT n FROM up)"
+ROWS_READ = """
+    SELECT SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relnamespace = 'public'::regnamespace
+"""
+
+
+async def call(rig, name):
+    key = (await rig.post("/api/tasks", {"id": name, "parent": "root"})).json["key"]
+    replies = [
+        await rig.call("[mock tool=search]", headers={"X-Parent-Task-Id": "root", "X-Agent-Id": "agent"}),
+        *await asyncio.gather(*(rig.call(task=f"{name}-{n}", key=key) for n in range(10))),
+        await rig.call(wire="responses", previous_response_id="resp_0"),
+        await rig.call(model="unpriced"),
+    ]
+    assert [reply.status for reply in replies if reply.status != 200] == [402]
+
+
+async def read_and_steer(rig):
+    replies = [
+        await rig.post("/api/tasks/t/tool-calls", {"tool": "search"}),
+        await rig.post("/api/tasks/t/approve", {"usd": 0}),
+        *[await rig.get(f"/api/{path}", params={"limit": 5, "team": "default"}) for path in READS],
+    ]
+    await rig.services.ledger.write(partial(steering.prune, days=32))
+    assert {reply.status for reply in replies} == {200, 201}
+
+
+def grow(ledger):
+    """Copies of a row of each table, under other tasks."""
+    unique = {"task": "'copy' || n", "id": "'copy' || n", "parent": "NULL", "key_hash": "'copy' || n"}
+    for table in (TASKS, BUDGETS, CALLS, TOOL_CALLS, AUDIT):
+        values = ", ".join(unique.get(name, name) for name in table.columns.split(", "))
+        one = f"(SELECT * FROM {table.name} WHERE team != '' LIMIT 1) AS one"
+        sql(ledger, f"INSERT INTO {table.name} ({table.columns}) SELECT {values} FROM {one}, {NUMBERS} AS numbers")
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """The most that one run of each statement took: rows read in PostgreSQL, and instructions in SQLite."""
+    most, postgres_run, sqlite_run = Counter(), Postgres.run, Sqlite.run
+
+    def on_postgres(db, statement, values=()):
+        if not values:
+            return postgres_run(db, statement)
+        [(before,)], rows = postgres_run(db, ROWS_READ), postgres_run(db, statement, values)
+        most[statement] = max(most[statement], postgres_run(db, ROWS_READ)[0][0] - before)
+        return rows
+
+    def on_sqlite(db, statement, values=()):
+        hundreds = []
+        if db._connection:
+            db._connection.set_progress_handler(lambda: hundreds.append(1), 100)
+        rows = sqlite_run(db, statement, values)
+        most[statement] = max(most[statement], 100 * len(hundreds))
+        return rows
+
+    monkeypatch.setattr(Postgres, "run", on_postgres)
+    monkeypatch.setattr(Sqlite, "run", on_sqlite)
+    return most
+
+
+@pytest.mark.slow
+async def test_nothing_scans_a_table_even_by_a_plan_made_when_it_was_small(replica, ledger, work, monkeypatch):
+    monkeypatch.setattr("proxy.web.server.total_for_ever", lambda _: asyncio.sleep(0))  # it reads each new row once
+    rig = await replica()
+    for n in range(12):  # enough for PostgreSQL to keep its plans
+        await call(rig, f"small{n}")
+    await read_and_steer(rig)
+    grow(ledger)
+    work.clear()
+    await call(rig, "large")
+    if "://" in ledger:
+        sql(ledger, "ANALYZE")  # as autovacuum soon would
+    await call(rig, "analysed")
+    await read_and_steer(rig)
+    assert work.total() > 0
+    scans = [f"{amount}: ...{statement[-200:]}" for statement, amount in work.items() if amount >= ROWS]
+    assert not scans, "\n".join(scans)

@@ -1,0 +1,167 @@
+"""Random calls on nested tasks, each a function of the seed and its number, and a note of what came of each."""
+
+import asyncio
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from random import Random
+
+import aiohttp
+
+from tests.support.rig import PATHS, PRICES, request_body
+
+# Two teams, each with many trees of tasks: a root, two branches that are created with a limit, and their leaves.
+KEYS = {"large": "sg-storm-large", "small": "sg-storm-small"}
+ROOT_USD, BRANCH_USD, LEAF_USD, AGENT_USD = map(Decimal, ("0.06", "0.04", "0.015", "0.008"))
+LIMITED_AGENT = "critic"
+CALLS_PER_TREE, TREES_AT_ONCE = 100, 5
+SMALL_TEAM_USD_PER_CALL = Decimal("0.00004")  # of the whole storm's calls; less than the team would spend
+PATIENCE_SECONDS = 90  # three times `wait_seconds`
+
+
+@dataclass
+class Attempt:
+    step: str  # names it to both the ledger and the provider
+    team: str
+    lineage: list[str]  # its task first
+    agent: str
+    wire: str
+    body: dict
+    leaves_after: float | None
+    was_stopped: bool = False  # before it began
+    ending: str = "hung"  # or "whole", "left", "broken"
+    status: int = 0
+    actions: str = ""
+    error: dict | None = None
+
+
+def plan(seed, number):
+    random = Random(f"{seed} {number}")
+    tree = number // (CALLS_PER_TREE * TREES_AT_ONCE) * TREES_AT_ONCE + random.randrange(TREES_AT_ONCE)
+    root = f"tree{tree}"
+    branch = f"{root}.{random.randrange(2)}"
+    lineage = [f"{branch}.{random.randrange(3)}", branch, root][random.choice((0, 0, 0, 1, 2)) :]
+
+    is_stream, leaves_after = random.random() < 0.3, None
+    mishap = random.choices(["", "status=500", "status=429", "usage=none", "cut", "leave"], [82, 2, 1, 3, 6, 6])[0]
+    out = random.choice((1, 10, 30) if is_stream else (1, 50, 200, 400))
+    steering = f"out={out} delay={random.choices((0, 0.01, 0.1, 1), (50, 25, 21, 4))[0]}"
+    if mishap in ("cut", "leave"):
+        # Slower than the 200 tokens a second at which unseen output is estimated: only then is the cap promised.
+        steering += f" pace=0.01 cut={random.randrange(12)}" if mishap == "cut" else " pace=0.01"
+        leaves_after = random.uniform(0, 0.3) if mishap == "leave" else None
+    else:
+        steering += f" {mishap}"
+    text = "the same long preamble " * random.choice((0, 0, 0, 300)) + f"call {number} [mock {steering}]"
+    wire, limit = random.choice(list(PATHS)), random.choice((100, 400, 400, 4000))
+    body = request_body(wire, text, limit, model=random.choice(("big", "big", "small")), stream=is_stream)
+    team, agent = "small" if tree % TREES_AT_ONCE == 0 else "large", random.choice((LIMITED_AGENT, "a", "b", "c"))
+    return Attempt(str(number), team, lineage, agent, wire, body, leaves_after)
+
+
+def _error_in(reply, body):
+    if reply.status == 200:
+        return None
+    return json.loads(body)["error"] if reply.content_type == "application/json" else {"code": body.decode()}
+
+
+class Storm:
+    def __init__(self, seed, session):
+        self.seed = seed
+        self.urls = []  # of the replicas
+        self.attempts = []  # in order of beginning
+        self.ended = []  # and of ending
+        self.small_team_usd = Decimal(0)
+        self.small_team_limits = []  # each earlier one, and how many calls had ended under it
+        self._session = session
+        self._planted = {}
+        self._stopped = set()
+
+    def next_sections(self, calls_ahead):
+        """A quota file that pays the small team for some more calls, and moves the bounds of each period."""
+        self.small_team_limits.append((self.small_team_usd, len(self.ended)))
+        self.small_team_usd = SMALL_TEAM_USD_PER_CALL * (len(self.attempts) + calls_ahead)
+        random = Random(f"{self.seed} edit {len(self.small_team_limits)}")
+
+        def period():
+            local_hour = random.randrange(6, 18)  # so that no period ends during a storm
+            behind = (datetime.now(UTC).hour - local_hour + 12) % 24 - 12
+            return {"per": random.choice(("day", "week", "month")), "timezone": f"Etc/GMT{behind:+d}"}
+
+        teams = {name: {"keys": [f"sha256:{hashlib.sha256(key.encode()).hexdigest()}"]} for name, key in KEYS.items()}
+        teams["small"]["quotas"] = {"team": {"usd": str(self.small_team_usd), **period()}}
+        return {
+            "models": PRICES | {"small": PRICES["small"] | {"cheaper": "tiny"}},
+            "quotas": {"global": {"usd": 1000, **period()}, "task": {"usd": str(ROOT_USD)}},
+            "teams": teams,
+            "agents": {LIMITED_AGENT: {"quotas": {"task": {"usd": str(AGENT_USD)}}}},
+            "policy": {"min_output_tokens": random.choice((50, 100)), "wait_seconds": PATIENCE_SECONDS / 3},
+        }
+
+    async def rage(self, callers, is_over):
+        async def caller():
+            while not is_over():
+                await self._call(len(self.attempts))
+
+        await asyncio.gather(*(caller() for _ in range(callers)))
+
+    async def _call(self, number):
+        attempt, random = plan(self.seed, number), Random(f"{self.seed} route {number}")
+        self.attempts.append(attempt)
+        root = attempt.lineage[-1]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                if root not in self._planted:
+                    self._planted[root] = asyncio.ensure_future(self._plant(attempt.team, root))
+                await asyncio.shield(self._planted[root])
+                if random.random() < 0.001:
+                    await self._steer(attempt.team, f"/api/tasks/{root}/stop", {})
+                    self._stopped.add(root)
+                attempt.was_stopped = root in self._stopped
+                await self._send(attempt, random.sample(self.urls, len(self.urls)))
+        self.ended.append(attempt)
+        if attempt.status in (0, 503) and attempt.ending != "left":
+            await asyncio.sleep(1)
+
+    async def _send(self, attempt, urls):
+        task, *ancestors = attempt.lineage
+        headers = {"Authorization": f"Bearer {KEYS[attempt.team]}", "X-Task-Id": task, "X-Agent-Id": attempt.agent}
+        headers |= {"X-Step-Id": attempt.step, "X-Storm-Step": attempt.step}
+        if len(ancestors) == 2:
+            headers |= {"X-Parent-Task-Id": ancestors[0], "X-Task-Budget-Usd": str(LEAF_USD)}
+        for url in urls:
+            try:
+                async with (
+                    asyncio.timeout(attempt.leaves_after),
+                    self._session.post(url + PATHS[attempt.wire], json=attempt.body, headers=headers) as reply,
+                ):
+                    attempt.status, attempt.actions = reply.status, reply.headers.get("X-Budget-Actions", "")
+                    body = await reply.read()
+                attempt.ending, attempt.error = "whole", _error_in(reply, body)
+            except aiohttp.ClientConnectorError:
+                continue  # as a load balancer would
+            except TimeoutError:
+                attempt.ending = "left"
+            except aiohttp.ClientError:
+                attempt.ending = "broken"
+            return
+        attempt.ending = "broken"
+
+    async def _plant(self, team, root):
+        for branch in range(2):
+            await self._steer(team, "/api/tasks", {"id": f"{root}.{branch}", "parent": root, "usd": float(BRANCH_USD)})
+
+    async def _steer(self, team, path, body):
+        """Asks one replica after another until it is done."""
+        while True:
+            for url in self.urls:
+                with suppress(aiohttp.ClientError):
+                    headers = {"Authorization": f"Bearer {KEYS[team]}"}
+                    async with self._session.post(url + path, json=body, headers=headers) as reply:
+                        assert reply.status in (200, 201, 409, 503), await reply.text()
+                        if reply.status != 503:
+                            return
+            await asyncio.sleep(0.2)
