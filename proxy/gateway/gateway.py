@@ -15,6 +15,7 @@ from proxy.gateway.exchange import Exchange
 from proxy.gateway.flight import Flight
 from proxy.gateway.identity import Identity
 from proxy.gateway.inbound import Inbound, read_body
+from proxy.gateway.parser import Parser
 from proxy.gateway.profile import Profile, profile_of
 from proxy.gateway.upstreams import Upstreams
 from proxy.gateway.waste import Hindsight
