@@ -54,8 +54,11 @@ def fill(db: Database, calls: int, span_ms: int) -> None:
     def insert(table: Table[Any], rows: int, **given: object) -> None:
         """Each value is SQL over `n`, the row's number."""
         values = ", ".join(str(given.get(name, 0)) for name in table.columns.split(", "))
-        numbers = f"WITH RECURSIVE rows (n) AS (SELECT CAST(0 AS BIGINT) UNION ALL SELECT n + 1 FROM rows WHERE n < {rows - 1})"
-        db.run(f"{numbers} INSERT INTO {table.name} ({table.columns}) SELECT {values} FROM rows")
+        db.run(
+            "WITH RECURSIVE numbers (n) AS"
+            f" (SELECT CAST(0 AS BIGINT) UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {rows})"
+            f" INSERT INTO {table.name} ({table.columns}) SELECT {values} FROM numbers"
+        )
 
     def of_call(n: str) -> dict[str, str]:
         task = f"({n} / 2000 * 100 + {n} % 100)"  # a hundred run at once
@@ -137,7 +140,8 @@ async def read_for_ever(rig: Rig) -> None:
 async def call_times(rig: Rig, seconds: float = 5) -> str:
     times, end = [], time.perf_counter() + seconds
     while (began := time.perf_counter()) < end:
-        assert (await rig.call(key="sg-0")).status == 200
+        reply = await rig.call(key="sg-0")
+        assert reply.status == 200, reply.body
         times.append((time.perf_counter() - began) * 1000)
     return f"median {statistics.median(times):.1f} ms, 99th percentile {statistics.quantiles(times, n=100)[-1]:.1f} ms"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from proxy.ledger.database import Database
-from proxy.outline import Part, read_outline
+from proxy.outline import MAX_LINES, Part, read_outline
 
 SAMPLES = 12
 DRIFTED_LIKENESS = 0.5  # below which two texts are different prompts, and not one that changed
@@ -58,7 +58,8 @@ def _first_change(newer: list[Part], older: list[Part]) -> str | None:
         same = [ours == theirs for ours, theirs in zip(new.lines, old.lines, strict=False)]
         line = [*same, False].index(False) + 1
         is_only = sum(part.kind == "system" for part in newer) == 1
-        return f"line {line} of {'the system message' if is_only else f'system message {systems}'}"
+        place = f"line {line}" if line <= MAX_LINES // len(newer) else f"a line after line {line - 1}"
+        return f"{place} of {'the system message' if is_only else f'system message {systems}'}"
     return "the last system message"
 
 

@@ -39,7 +39,7 @@ class _Source:
     measures: dict[str, str]  # what each record adds
     keys: dict[Grouping, str]  # where that is not the column of the same name
     is_final: str = "TRUE"  # the others may yet be replaced, so they are never summed
-    is_provisional: str = "FALSE"
+    is_provisional: str | None = None
     ripe_after_ms: int = 0
 
 
@@ -129,7 +129,7 @@ def _hours(by: Grouping, scope: Scope) -> Query:
     return sql, ["tool" if by == "team" else by, scope.since_ms, scope.team or ""]
 
 
-def _records(db: Database, source: _Source, by: Grouping, scope: Scope) -> Iterator[Query]:
+def _records(db: Database, source: _Source, by: Grouping, scope: Scope) -> list[Query]:
     """The records in the scope that `_hours` leaves out."""
     team, task, since_ms = scope
     conditions: list[Query]
@@ -137,23 +137,20 @@ def _records(db: Database, source: _Source, by: Grouping, scope: Scope) -> Itera
         conditions = [(_IN_TREE, [team, team, task, team, since_ms])]
     else:
         mark, first_hour_ms = _mark(db, source), since_ms + -since_ms % HOUR_MS
-        conditions = [
-            (f"seq > {mark} AND at_ms + 0 >= {since_ms}", []),
-            (f"seq + 0 <= {mark} AND at_ms >= {since_ms} AND at_ms < {first_hour_ms}", []),
-            (f"seq + 0 <= {mark} AND at_ms + 0 >= {first_hour_ms} AND {source.is_provisional}", []),
+        left_out = [
+            f"seq > {mark} AND at_ms + 0 >= {since_ms}",
+            f"seq + 0 <= {mark} AND at_ms >= {since_ms} AND at_ms < {first_hour_ms}",
         ]
-        conditions = [(f"{condition} AND ? IN ('', team)", [team or ""]) for condition, _ in conditions]
+        if source.is_provisional:
+            left_out.append(f"seq + 0 <= {mark} AND at_ms + 0 >= {first_hour_ms} AND {source.is_provisional}")
+        conditions = [(f"{condition} AND ? IN ('', team)", [team or ""]) for condition in left_out]
     measures = _measures(source, by)
     terms = ", ".join(
         f"SUM({measures[name]}) AS {name}" if name in measures else f"0 AS {name}"
         for name in (AGENT_MEASURES if by == "agent" else MEASURES)
     )
-    for condition, values in conditions:
-        key = source.keys.get(by, by)
-        yield (
-            f"SELECT team || '' AS team, {key} AS name, {terms} FROM {source.table} WHERE {condition} GROUP BY 1, 2",
-            values,
-        )
+    select = f"SELECT team || '' AS team, {source.keys.get(by, by)} AS name, {terms} FROM {source.table}"
+    return [(f"{select} WHERE {condition} GROUP BY 1, 2", values) for condition, values in conditions]
 
 
 def _mark(db: Database, source: _Source) -> int:

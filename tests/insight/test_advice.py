@@ -123,9 +123,11 @@ async def test_drift_is_placed_in_the_tools_or_in_a_later_system_message(gate):
         await send(rig, "shuffler", [User("Go.")], system=rules, tools=["read", f"tool_{turn}"])
         blocks = [{"type": "text", "text": text} for text in (prose(2, 1500), f"a\nb\nturn {turn}")]
         await send(rig, "late", [User("Go.")], "messages", system=blocks)
+        await send(rig, "long", [User("Go.")], system=f"{prose(3, 1500, per_line=1)}\n{turn}")
     evidence = {each["agent"]: each["evidence"] for each in await advice(rig)}
     assert "the list of tools changes" in evidence["shuffler"]
     assert "line 3 of system message 2 changes" in evidence["late"]
+    assert "a line after line 1000 of the system message" in evidence["long"]
 
 
 @pytest.mark.parametrize("rules", [prose(1, 1500, per_line=1500), "Be brief. " * 700], ids=["varied", "repetitive"])
