@@ -1,11 +1,13 @@
 """The console in real Chromium."""
 
+from datetime import datetime, timedelta
+
 import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
 from proxy.gateway.identity import Access
-from tests.support.console import ASKING, audit, park, task_page
+from tests.support.console import ASKING, asking, audit, park, task_page
 from tests.support.rig import eventually
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -28,7 +30,7 @@ async def refreshing(page, until):
 
 async def test_a_person_opens_a_task_and_approves_its_parked_call(gate, new_page):
     rig = await gate({"access": Access(admin_key="open-sesame")}, **ASKING)
-    call = await park(rig, MARKUP, headers={"X-Agent-Id": "=1+1", "X-Step-Id": MARKUP})
+    call = await park(rig, MARKUP, "open-sesame", headers={"X-Agent-Id": "=1+1", "X-Step-Id": MARKUP})
     page, fetched = await new_page(http_credentials={"username": "", "password": "open-sesame"}), []
     page.on("request", lambda request: fetched.append(request.url))
 
@@ -51,7 +53,7 @@ async def test_a_person_opens_a_task_and_approves_its_parked_call(gate, new_page
 async def test_a_refresh_keeps_what_is_being_typed(gate, new_page):
     rig, page = await gate(**ASKING), await new_page()
     calls = {task: await park(rig, task) for task in ("gone", "left", "typing")}
-    await page.clock.install()
+    await page.clock.pause_at(datetime.now() + timedelta(hours=1))
     await page.goto(f"{rig.url}/console/waiting")
     left, typing = (
         page.get_by_role("group", name=f"Steer {task}").get_by_label("Add $") for task in ("left", "typing")
@@ -61,6 +63,7 @@ async def test_a_refresh_keeps_what_is_being_typed(gate, new_page):
 
     await rig.post("/api/tasks/gone/stop")
     await rig.post("/api/tasks/typing/approve", {"usd": 0.000001})  # too little, so it asks again
+    await asking(rig, "typing")
     calls["new"] = await park(rig, "new")
     await refreshing(page, until=page.get_by_role("link", name="new"))
     await expect(page.get_by_role("link", name="gone")).to_have_count(0)
@@ -75,7 +78,7 @@ async def test_a_refresh_keeps_what_is_being_typed(gate, new_page):
 @pytest.mark.slow
 async def test_a_page_says_when_it_is_out_of_date(gate, new_page):
     rig, page = await gate(), await new_page()
-    await page.clock.install()
+    await page.clock.pause_at(datetime.now() + timedelta(hours=1))
     await page.goto(f"{rig.url}/console")
     await page.context.set_offline(True)
     await refreshing(page, until=page.get_by_role("alert"))

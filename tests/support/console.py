@@ -44,12 +44,18 @@ async def audit(rig, **options):
     return [(each["actor"], each["action"], each["target"], each["usd"]) for each in entries]
 
 
-async def park(rig, task="t", **options):
+async def park(rig, task="t", admin_key=None, **options):
     """Under `ASKING`: the call, once it waits for a person."""
-    before = rig.services.ledger.waiting_calls
     call = asyncio.create_task(rig.call(task=task, limit=1000, **options))
-    await eventually(lambda: rig.services.ledger.waiting_calls > before)
+    await asking(rig, task, admin_key)
     return call
+
+
+async def asking(rig, task, admin_key=None):
+    async def asks():
+        return (await rig.task(task, key=admin_key)).get("awaits") == "approval"
+
+    await eventually(asks)
 
 
 async def plan_next(rig, llm_calls, **plan):
