@@ -42,6 +42,7 @@ from tests.support.rig import PRICES, Rig, quota_file, spawned
 DAY_MS = 86_400_000
 PAGES = {
     **{f"report by {by}": f"/api/report?by={by}&since=24h" for by in totals.GROUPINGS},
+    "report by agent, all time": "/api/report",
     "advice, 7 days": "/api/advice",
     "a task's report": "/api/report?task=task-7&team=team-2",
     "a task's page": "/console/task?id=task-7&team=team-2",

@@ -1,23 +1,14 @@
 """A long tool conversation, trimmed, by the provider's own count."""
 
 import json
-import runpy
 from random import Random
 
 import pytest
 
 from proxy.demo.provider import create_app
-from tests.support.components import ROOT
 from tests.support.conduct import DOLLAR, OFFERED, TOOLS, every_wire, last_request, send, spend
 from tests.support.histories import Step, User, request
-
-REFERENCE = ROOT.parent / "shared" / "provider.py"
-
-
-def reference_app():
-    if not REFERENCE.exists():
-        pytest.skip("the reference provider is not part of the project")
-    return runpy.run_path(str(REFERENCE))["create_app"]()
+from tests.support.reference import reference_app
 
 
 @pytest.fixture

@@ -1,22 +1,13 @@
 import asyncio
-import runpy
 
 import pytest
 
 from proxy.demo.provider import create_app
 from proxy.gateway.waste import OUTLINES_PER_AGENT
-from tests.support.components import ROOT
 from tests.support.histories import User
 from tests.support.insight import TOOLS, converse, prose, send, use_tool
 from tests.support.ledgers import count
-
-REFERENCE = ROOT.parent / "shared" / "provider.py"
-
-
-def reference_app():
-    if not REFERENCE.exists():
-        pytest.skip("the reference provider is not part of the project")
-    return runpy.run_path(str(REFERENCE))["create_app"]()
+from tests.support.reference import reference_app
 
 
 @pytest.fixture

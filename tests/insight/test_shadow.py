@@ -25,7 +25,12 @@ STRICT = {
     "tools": TOOLS,
     "routes": ROUTES,
     "quotas": {"task": {"usd": 0.05}, "turn": {"input_tokens": 3000, "output_tokens": 800}},
-    "policy": {"untagged": "reject", "critical": {"notice": "Finish now."}, "min_output_tokens": 500},
+    "policy": {
+        "untagged": "reject",
+        "hidden_input": "reject",
+        "critical": {"notice": "Finish now."},
+        "min_output_tokens": 500,
+    },
 }
 LOOP = [User("Go."), *[Step()] * 5]
 
@@ -80,6 +85,7 @@ async def test_shadow_mode_records_what_is_not_about_quotas(gate):
     rig = await gate(mode="shadow", **STRICT | {"models": models})
     replies = [
         await send(rig, "a", LOOP, task="t"),
+        await rig.call([{"type": "file", "file": {"file_id": "f"}}]),
         await rig.call(model="tiny"),
         await rig.call(prose(1, 3001)),
         await rig.call("ping", headers={"X-Step-Id": "triage"}),
@@ -89,6 +95,7 @@ async def test_shadow_mode_records_what_is_not_about_quotas(gate):
     assert {reply.status for reply in replies} == {200}
     assert [(each["code"], each["model"], each["actions"]) for each in await shadows(rig)] == [
         ("loop_detected", None, []),
+        ("unmetered_request", None, []),
         ("unpriced_model", None, []),
         ("context_length_exceeded", None, []),
         (None, None, ["route"]),
