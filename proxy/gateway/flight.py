@@ -14,6 +14,7 @@ from proxy.policy.case import Answer, Case, Decision, Deferral, Denial, Grant, N
 from proxy.policy.decide import decide
 from proxy.records import Call, Hold
 from proxy.refusal import Refusal
+from proxy.settings.schema import Settings
 
 _BUSY = Refusal("budget_busy", "Calls in flight held the budget or the pool for as long as this one could wait. Retry.")
 
@@ -53,7 +54,7 @@ class Flight:
         if isinstance(verdict, Deferral):
             return Wait(verdict.queues, _BUSY)
         if isinstance(verdict, Denial) and verdict.may_ask and settings.policy.exhausted == "ask":
-            self._ask(verdict, standing)
+            self._ask(verdict, standing, settings)
             return Wait(frozenset(), verdict.refusal)
         return None
 
@@ -102,10 +103,9 @@ class Flight:
             pooled_tokens=grant.input_tokens + limit,
         )
 
-    def _ask(self, denial: Denial, standing: Standing) -> None:
+    def _ask(self, denial: Denial, standing: Standing, settings: Settings) -> None:
         [task] = [task for task in standing.lineage if denial.blocker and task.id == denial.blocker.task]
         [balance] = [balance for balance in standing.balances if balance.account == denial.blocker]
-        limit = task_limit_nanos(task, self._catalog().settings.terms(task.team, "").task)
-        if aftermath.flag(task, "approval", str(limit), standing.at_ms):
-            amounts = limit, balance.spent_nanos, denial.needed
+        if aftermath.flag(task, "approval", aftermath.approval_mark(task, settings), standing.at_ms):
+            amounts = task_limit_nanos(task, settings.terms(task.team, "").task), balance.spent_nanos, denial.needed
             self._notify(Event("approval", task.team, task.id, "task", task.id, "exhausted", *amounts))

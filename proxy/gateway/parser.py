@@ -15,9 +15,7 @@ REMEMBERED_BYTES = 24 << 20  # of all bodies together
 
 class Parser:
     def __init__(self) -> None:
-        self._latest: dict[
-            Account, tuple[int, Mapping[str, ParsedList]]
-        ] = {}  # size and lists, oldest first
+        self._latest: dict[Account, tuple[int, Mapping[str, ParsedList]]] = {}  # size and lists, oldest first
         self._bytes = 0
 
     async def parse(self, wire: Wire, data: bytes, account: Account) -> tuple[Body, Facts]:

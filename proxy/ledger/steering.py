@@ -69,7 +69,7 @@ def stop(books: Books, team: str, task_id: str, actor: str) -> None:
 
 def finish(books: Books, team: str, task_id: str, success: bool | None) -> None:
     task = existing(books, team, task_id)
-    task.finished_at_ms, task.success = books.now_ms, success
+    task.finished_at_ms, task.success, task.awaits = books.now_ms, success, None
 
 
 def report_tool_call(books: Books, tool_call: ToolCall) -> ToolCall:

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from proxy.balances import Account, Conversation, Standing, Task
 from proxy.events import Event
-from proxy.policy.budgets import Budget, state_of
+from proxy.policy.budgets import Budget, state_of, task_limit_nanos
 from proxy.policy.case import Case, Decision, Denial, Grant
 from proxy.policy.routing import applies, step_key
 from proxy.records import Call
@@ -31,6 +31,9 @@ def remember(standing: Standing, case: Case, decision: Decision, call: Call, set
             _put(task.memory.rejections, case.request_hash, rejections + 1)
         if task.awaits == "loop" and task.awaits_mark == case.conversation:
             task.awaits, task.awaits_mark = None, ""
+        for each in standing.lineage:
+            if each.awaits == "approval" and each.awaits_mark != approval_mark(each, settings):
+                each.awaits, each.awaits_mark = None, ""  # the quota file has given it more
     elif isinstance(verdict, Denial):
         if verdict.blocker:
             for each in standing.lineage:
@@ -53,6 +56,11 @@ def flag(task: Task, awaits: str, mark: str, at_ms: int) -> bool:
         return False
     task.awaits, task.awaits_mark, task.awaits_since_ms = awaits, mark, at_ms
     return True
+
+
+def approval_mark(task: Task, settings: Settings) -> str:
+    """A task asks once for each limit that it reaches."""
+    return str(task_limit_nanos(task, settings.terms(task.team, "").task))
 
 
 def announce(budgets: list[Budget], blocker: Account | None, settings: Settings) -> list[Event]:

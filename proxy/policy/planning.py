@@ -13,7 +13,6 @@ from proxy.policy.downgrade import first_choice
 from proxy.policy.fitting import fit, leaves_room
 from proxy.policy.offers import Market, too_long
 from proxy.refusal import Refusal
-from proxy.settings.behaviour import State
 from proxy.settings.quotas import TurnQuota
 from proxy.settings.schema import least
 
@@ -41,7 +40,8 @@ class Planner:
             is_unsure = start.code == "context_length_exceeded" and not case.size.counted
             return Decision(NeedsCount() if is_unsure else Denial(start))
 
-        state, tightest = self._state(start)
+        share, tightest = self._tightest(start)
+        state = state_at(share, settings)
         rule = settings.policy.rules[state]
         if not case.size.counted and not (state == "normal" and self._bound_will_do(start)):
             return Decision(NeedsCount())
@@ -67,7 +67,7 @@ class Planner:
             return Decision(offer, "exhausted")
         grant = Grant(offer, tokens, Edits(trim=trim), [], [])
         if tightest and state != "normal":
-            grant.reasons.append(f"{share_spent(tightest):.0%} of the budget of {tightest.name} was spent")
+            grant.reasons.append(f"with this call's input, {tightest.name} was at {int(share * 100)}% of its budget")
         self._describe(grant, start)
         return Decision(grant, state)
 
@@ -78,7 +78,8 @@ class Planner:
             return market.offer(self.case.facts.model)
         return start
 
-    def _state(self, start: Offer) -> tuple[State, Budget | None]:
+    def _tightest(self, start: Offer) -> tuple[float, Budget | None]:
+        """The highest share of a budget that is spent, with this call's input as if uncached."""
         facts, tokens = self.case.facts, self.case.size.tokens
         tariff = start.model.tariff(facts.tier, facts.us_only)
         assert tariff, "an offer has a price"
@@ -87,7 +88,7 @@ class Planner:
         for budget in self.budgets:
             if (share := share_spent(budget, budget.pick(nanos, tokens, 0))) > highest:
                 highest, tightest = share, budget
-        return state_at(highest, self.catalog.settings), tightest
+        return highest, tightest
 
     def _bound_will_do(self, start: Offer) -> bool:
         size, window = self.case.size, start.model.context_tokens

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from proxy.money import NANOS_PER_USD, usd
 from proxy.records import CONTEXT_BLOCKS, Call, ToolCall
-from proxy.telemetry.series import Counter, Durations, Labels
+from proxy.telemetry.series import OTHER, Counter, Durations, Labels
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -104,6 +104,8 @@ class Metrics:
 
     def call(self, call: Call, overrun_nanos: int = 0) -> None:
         team, agent, model = call.team, call.agent, call.model or call.requested_model
+        if call.failure in ("unknown_model", "unpriced_model"):
+            model = OTHER  # misspelt names must not use up the label's values
         self._calls.add((team, agent, model, call.outcome))
         if call.outcome == "refused":
             self._refusals.add((team, call.failure or ""))

@@ -1,5 +1,8 @@
 """How the proxy as a whole stands: budgets, the audit log, health and metrics."""
 
+import asyncio
+from contextlib import suppress
+
 from aiohttp import web
 
 from proxy.balances import EVERYONE, Account, Balance
@@ -68,13 +71,13 @@ async def metrics(request: web.Request) -> web.Response:
         caller = await services.identity.identify(request.headers)
         if caller.has_our_key and not caller.is_admin:
             raise RefusedError("forbidden", "Metrics take the admin key or SPENDGATE_METRICS_KEY.")
-    try:
+    budgets = quotes = None
+    with suppress(RefusedError):  # that the ledger is away is itself a metric
         budgets = await services.ledger.look_up(lambda db: _budget_gauges(db, settings, services.clock()))
         quotes = await services.ledger.look_up(lambda db: accuracy(db, None, services.clock()))
-    except RefusedError:
-        budgets = quotes = None
     gauges = Gauges(services.live.valid, services.ledger.waiting_calls, budgets, quotes)
-    return web.Response(body=services.telemetry.metrics.render(gauges), headers={"Content-Type": CONTENT_TYPE})
+    text = await asyncio.to_thread(services.telemetry.metrics.render, gauges)
+    return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
 
 
 def current_periods(

@@ -162,3 +162,13 @@ async def test_a_webhook_that_hangs_or_is_down_holds_up_no_call(gate, listen, mo
             await heard.wait()
     released.set()
     await rig.services.telemetry.webhook.close()
+
+
+async def test_a_task_stops_awaiting_a_person_once_the_quota_file_gives_it_more(gate):
+    rig = await gate(quotas={"task": {"usd": 0}}, policy={"exhausted": "ask"})
+    waiting = asyncio.ensure_future(rig.call())
+    await eventually(lambda: rig.services.ledger.waiting_calls)
+    assert (await rig.task())["awaits"] == "approval"
+    await rig.reload(quotas={"task": {"usd": 1}}, policy={"exhausted": "ask"})
+    assert (await waiting).status == 200
+    assert (await rig.task())["awaits"] is None
