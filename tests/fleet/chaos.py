@@ -53,7 +53,7 @@ class Fleet:
         faults = [self.kill, self.restart, self.pause, self.crash_database, self.edit_quotas]
         schedule = [fault for _ in range(rounds) for fault in self._random.sample(faults, len(faults))]
         for place, fault in enumerate(schedule):
-            due = (place + 0.5) * self._round_calls / len(faults)
+            due = (place + self._random.uniform(0.1, 0.9)) * self._round_calls / len(faults)
             await eventually(lambda due=due: len(self.storm.attempts) >= due, MOST_SECONDS)
             print(f"after {len(self.storm.attempts):,} calls: {fault.__name__}", file=sys.stderr)
             await fault()
@@ -155,7 +155,7 @@ def _figures(audit, bill):
 def main():
     parser = argparse.ArgumentParser(prog="make chaos ARGS=", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--calls", type=int, default=30_000, help="at least")
+    parser.add_argument("--calls", type=int, default=36_000, help="at least")
     parser.add_argument("--rounds", type=int, default=6, help="how often each kind of fault strikes")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="spendgate-chaos-") as folder:

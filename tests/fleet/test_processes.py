@@ -9,9 +9,8 @@ from tests.support.auditor import books_errors
 from tests.support.components import Postgres
 
 
-@pytest.mark.parametrize(
-    ("database", "replicas"), [pytest.param("postgresql", 3, marks=pytest.mark.slow), ("sqlite", 2)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("database", "replicas"), [("postgresql", 3), ("sqlite", 2)])
 async def test_96_callers_use_up_a_dollar_and_the_ledger_equals_the_bill(spawn, stack, tmp_path, database, replicas):
     ledger = stack.enter_context(Postgres()).new_database() if database == "postgresql" else str(tmp_path / "one.db")
     sections = {"quotas": {"task": {"usd": 1}}, "policy": {"min_output_tokens": 1000}}

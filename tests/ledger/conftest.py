@@ -5,9 +5,12 @@ import asyncio
 import pytest
 
 from proxy.demo.provider import create_app
+from proxy.ledger.writer import Timing
 from tests.support.components import Postgres
-from tests.support.ledgers import QUICK, Valve
+from tests.support.ledgers import Valve, sql
 from tests.support.rig import eventually
+
+QUICK = Timing(poll_seconds=0.02)
 
 
 @pytest.fixture(scope="session")
@@ -16,11 +19,18 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def database(postgres):
+    return postgres.new_database()
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def ledger(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "ledger.db")
-    return request.getfixturevalue("postgres").new_database()
+    url = request.getfixturevalue("database")
+    sql(url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")  # much quicker than a database for each test
+    return url
 
 
 @pytest.fixture

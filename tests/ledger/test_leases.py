@@ -10,9 +10,11 @@ import pytest
 from proxy.ledger.opening import database_at
 from proxy.ledger.writer import Timing
 from tests.support.auditor import books_errors
-from tests.support.ledgers import SHORT_LEASES, count, is_settled, sql
+from tests.support.ledgers import count, is_settled, sql
 from tests.support.rig import eventually
 
+SHORT_LEASES = Timing(lease_seconds=0.5, poll_seconds=0.02)
+STEADY_LEASES = Timing(lease_seconds=3, poll_seconds=0.02)  # which even a loaded machine renews in time
 NEVER_RENEWS = Timing(lease_seconds=3600, poll_seconds=0.02)
 
 
@@ -40,32 +42,31 @@ async def test_a_lapsed_hold_is_charged_in_full_until_its_true_usage_comes(repli
     assert books_errors(ledger) == []
 
 
-async def test_a_call_that_outlasts_many_leases_is_left_alone_whatever_the_replicas_clocks_say(
+@pytest.mark.slow
+async def test_a_call_that_outlasts_its_lease_is_left_alone_whatever_the_replicas_clocks_say(
     replica, ledger, in_flight, valve
 ):
-    timing = Timing(lease_seconds=1.5, poll_seconds=0.02)
-    behind = await replica({"timing": timing, "clock": lambda: 1_800_000_000_000})
-    await replica({"timing": timing, "clock": lambda: 1_900_000_000_000})
+    behind = await replica({"timing": STEADY_LEASES, "clock": lambda: 1_800_000_000_000})
+    await replica({"timing": STEADY_LEASES, "clock": lambda: 1_900_000_000_000})
     call = await in_flight(behind)
     [(first_expiry,)] = sql(ledger, "SELECT MAX(expires_at_ms) FROM leases")
-    await eventually(lambda: sql(ledger, "SELECT MIN(expires_at_ms) FROM leases")[0][0] > first_expiry + 2000)
+    await eventually(lambda: sql(ledger, "SELECT MIN(expires_at_ms) FROM leases")[0][0] > first_expiry + 3500)
     assert (count(ledger, "holds"), count(ledger, "calls")) == (1, 0)
     valve.open()
     assert (await call).status == 200
 
 
+@pytest.mark.slow
 async def test_after_the_database_stalls_the_living_get_time_to_renew(replica, ledger, in_flight, valve):
-    slow = await replica({"timing": Timing(lease_seconds=1.5, poll_seconds=0.02)})
-    await replica({"timing": Timing(lease_seconds=1.5, poll_seconds=0.02)})
-    call = await in_flight(slow)
-    await asyncio.sleep(0.7)  # both have been up long enough to charge the other's holds
+    calls = [await in_flight(await replica({"timing": STEADY_LEASES})) for _ in range(2)]
+    await asyncio.sleep(1.3)  # both have been up long enough to charge the other's holds
     with closing(database_at(ledger)) as db, db.transaction(write=True):
         db.run("UPDATE leases SET expires_at_ms = 0")
-        await asyncio.sleep(1.1)
+        await asyncio.sleep(2)
     await eventually(lambda: sql(ledger, "SELECT COUNT(*) FROM leases WHERE expires_at_ms > 0") == [(2,)])
-    assert (count(ledger, "holds"), count(ledger, "calls")) == (1, 0)
+    assert (count(ledger, "holds"), count(ledger, "calls")) == (2, 0)
     valve.open()
-    assert (await call).status == 200
+    assert [(await call).status for call in calls] == [200, 200]
 
 
 @pytest.mark.slow

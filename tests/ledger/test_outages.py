@@ -83,6 +83,7 @@ async def test_waiters_are_turned_away_too(replica, link, ledger, in_flight, val
 
 
 @on_postgresql
+@pytest.mark.slow
 async def test_connections_that_hang_for_good_are_replaced(replica, link, ledger, in_flight, valve):
     rig = await replica({"ledger": link.url, "timing": IMPATIENT})
     await asyncio.gather(*(rig.get("/api/budgets") for _ in range(8)))  # opens every reader's connection
@@ -97,6 +98,11 @@ async def test_connections_that_hang_for_good_are_replaced(replica, link, ledger
 @on_postgresql
 @pytest.mark.parametrize("answer", [b"INSERT", b"COMMIT"], ids=["rolled back", "committed"])
 class TestATransactionWhoseAnswerIsLost:
+    @pytest.fixture(autouse=True)
+    def is_never_left_to_a_constraint(self, caplog):
+        yield
+        assert [record for record in caplog.get_records("call") if record.exc_info] == []
+
     async def test_leaves_no_hold_behind(self, replica, link, ledger, answer):
         rig = await replica({"ledger": link.url})
         link.lose_answer(b"INSERT INTO holds", answer)
@@ -135,6 +141,7 @@ async def test_a_hold_granted_after_its_caller_was_turned_away_ends(replica, led
 
 
 @on_postgresql
+@pytest.mark.slow
 async def test_a_replica_that_freezes_with_the_lock_loses_it(replica, ledger):
     rig = await replica()
     with closing(database_at(ledger)) as db, pytest.raises(UnavailableError), db.transaction(True):

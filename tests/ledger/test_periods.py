@@ -74,6 +74,23 @@ async def test_a_changed_period_keeps_the_spend_fees_and_holds_that_fall_in_it(r
     assert books_errors(ledger) == []
 
 
+@pytest.mark.parametrize("is_new_period_used", [False, True])
+async def test_a_call_that_outlives_both_its_period_and_a_changed_one_settles_in_both(
+    replica, ledger, in_flight, valve, is_new_period_used
+):
+    clock = Clock("2027-01-31T23:59:59")
+    rig = await replica({"clock": clock}, quotas={"global": {"per": "day"}})
+    call = await in_flight(rig)
+    await rig.reload(quotas={"global": {"per": "month"}})
+    if is_new_period_used:
+        await rig.call(headers={"X-Past-Valve": "1"})
+    clock.set("2027-02-01T00:00:00")
+    valve.open()
+    await call
+    clock.set("2027-01-15T00:00:00")
+    assert (await everyone(rig), books_errors(ledger)) == (((await rig.bill())["usd"], 0), [])
+
+
 async def test_replicas_that_disagree_on_the_period_each_see_all_the_spend(replica, ledger):
     clock = Clock("2027-03-10T12:00:00")
     rigs = [await replica({"clock": clock}, quotas={"global": {"per": per}}) for per in ("day", "month")]

@@ -53,13 +53,15 @@ async def test_waiters_run_in_order_of_arrival_and_hold_up_no_other_task(replica
     rig = await replica(**ONE_AT_A_TIME)
     calls = [await in_flight(rig)]
     for n in range(4):
-        calls.append(asyncio.ensure_future(rig.call(f"[mock out=1] {n}", limit=1000, headers={"X-Place": str(n)})))
+        calls.append(asyncio.ensure_future(rig.call("[mock out=1]", limit=1000, headers={"X-Place": str(n)})))
         await eventually(lambda n=n: rig.services.ledger.waiting_calls > n)
+    calls.append(asyncio.ensure_future(rig.call("[mock out=1]", limit=1)))  # which would fit at once
+    await eventually(lambda: rig.services.ledger.waiting_calls == 5)
     assert (await rig.call(task="other", limit=1000, headers=PAST_VALVE)).status == 200
 
     valve.open()
     assert {reply.status for reply in await asyncio.gather(*calls)} == {200}
-    assert [call["headers"]["X-Place"] for call in (await rig.bill())["calls"][2:]] == list("0123")
+    assert "".join(call["headers"].get("X-Place", "") for call in (await rig.bill())["calls"]) == "0123"
 
 
 async def test_a_waiter_that_leaves_is_never_sent(replica, in_flight, valve, ledger):

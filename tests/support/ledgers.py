@@ -8,11 +8,6 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from proxy.ledger.opening import database_at
-from proxy.ledger.writer import Timing
-
-# A lease of a second, in which a loaded machine may well miss a renewal: only for tests that want one to lapse.
-SHORT_LEASES = Timing(lease_seconds=1, poll_seconds=0.02)
-QUICK = Timing(poll_seconds=0.02)
 
 
 def sql(ledger, statement, *values):
