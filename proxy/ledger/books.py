@@ -32,6 +32,7 @@ class Books:
         self._since_ms = now_ms
         self._stored: set[Row] = set()  # the rows as the database has them
         self._new_holds: list[Hold] = []
+        self._new_tasks: set[tuple[str, str]] = set()  # which have no balances to read
         self._pooled: dict[str, int] | None = None
 
     def fetch(self, entries: list[Entry]) -> None:
@@ -51,6 +52,7 @@ class Books:
 
     def add_task(self, team: str, task_id: str, parent: str | None) -> Task:
         task = self._tasks[team, task_id] = Task(team, task_id, parent, self.now_ms)
+        self._new_tasks.add((team, task_id))
         return task
 
     def lineage(self, team: str, task_id: str | None) -> list[Task]:
@@ -149,7 +151,8 @@ class Books:
         missing = [account for account in wanted if account not in self._balances]
         self._balances.update({account: [] for account in missing})
         same = "team = column1 AND task = column2 AND agent = column3 AND ends_at_ms > ?"
-        for row in self._matching(BUDGETS.columns, "budgets", same, list(missing), self._since_ms):
+        stored: list[Row] = [account for account in missing if account[:2] not in self._new_tasks]
+        for row in self._matching(BUDGETS.columns, "budgets", same, stored, self._since_ms):
             balance = BUDGETS.record(row)
             self._balances[balance.account].append(balance)
 

@@ -1,18 +1,15 @@
 """Ending a hold and charging its call, exactly once however often it is tried."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from proxy.balances import Standing
 from proxy.ledger.books import Books, entry_of
+from proxy.ledger.database import Database, Row
 from proxy.ledger.tables import CALLS, HOLDS, RULE_SETS, TOOL_CALLS, in_steps
 from proxy.records import Call, Hold, RuleSet, ToolCall, ToolResult
 
-_ONE_CALL = "WHERE team = ? AND task = ? AND id = ?"
-_ANSWER_TOOL_CALL = f"""
-    UPDATE tool_calls SET latency_ms = ABS(? - sent_at_ms), failure = ?
-    {_ONE_CALL} AND call_id != '' AND latency_ms IS NULL RETURNING {TOOL_CALLS.columns}
-"""
+_SAME_CALL = "team = column1 AND task = column2 AND id = column3"
 
 
 @dataclass(slots=True, eq=False)
@@ -23,7 +20,7 @@ class Settlement:
     tool_results: Sequence[ToolResult] = ()
     rule_set: RuleSet | None = None
     review: Callable[[Standing], None] | None = None  # runs on the ledger's thread, just before the charge
-    answered: Sequence[ToolCall] = ()  # filled in: the earlier tool calls that `tool_results` belong to
+    answered: list[ToolCall] = field(default_factory=list)  # filled in: the tool calls that `tool_results` belong to
 
 
 def call_of(hold: Hold) -> Call:
@@ -49,6 +46,7 @@ def settle(books: Books, settlements: Sequence[Settlement]) -> None:
     released: set[str] = set()
     for marks, ids in in_steps([(each.hold.id,) for each in settlements if each.hold]):
         released.update(row[0] for row in db.run(f"DELETE FROM holds WHERE id IN ({marks}) RETURNING id", ids))
+    recorded = _recorded(db, [each.call for each in settlements if each.call.id not in released])
 
     due = []
     for settlement in settlements:
@@ -56,20 +54,19 @@ def settle(books: Books, settlements: Sequence[Settlement]) -> None:
         standing = books.standing(entry_of(call))
         if hold and hold.id in released:
             books.move_held(hold, standing, -1)
-        elif not _is_still_due(books, call, standing):
-            continue
+        elif earlier := recorded.get(call.id):
+            if not earlier.lapsed:
+                continue  # an earlier try was committed after all
+            books.move_spent(earlier, standing, -1)
+            db.run("DELETE FROM calls WHERE team = ? AND task = ? AND id = ?", [call.team, call.task, call.id])
         if settlement.review:
             settlement.review(standing)
         books.move_spent(call, standing, 1)
         for tool_call in settlement.tool_calls:
             books.charge_fee(tool_call.cost_nanos, standing)
-        settlement.answered = [
-            TOOL_CALLS.record(row)
-            for result in settlement.tool_results
-            for row in db.run(_ANSWER_TOOL_CALL, [result.at_ms, result.failure, call.team, call.task, result.id])
-        ]
         due.append(settlement)
 
+    _answer_tool_calls(db, due)
     CALLS.write(db, [each.call for each in due])
     TOOL_CALLS.write(db, [tool_call for each in due for tool_call in each.tool_calls])
     for rule_set in [each.rule_set for each in due if each.rule_set]:
@@ -86,12 +83,30 @@ def settle_lapsed(books: Books) -> list[Call]:
     return [each.call for each in settlements]
 
 
-def _is_still_due(books: Books, call: Call, standing: Standing) -> bool:
-    """Not if an earlier try was committed after all. A charge made for a lapsed lease is taken back."""
-    key = [call.team, call.task, call.id]
-    for earlier in CALLS.select(books.db, _ONE_CALL, key):
-        if not earlier.lapsed:
-            return False
-        books.move_spent(earlier, standing, -1)
-        books.db.run(f"DELETE FROM calls {_ONE_CALL}", key)
-    return True
+def _recorded(db: Database, calls: list[Call]) -> dict[str, Call]:
+    found: dict[str, Call] = {}
+    for marks, keys in in_steps([(call.team, call.task, call.id) for call in calls]):
+        rows = db.run(
+            f"SELECT {CALLS.columns} FROM (VALUES {marks}) AS wanted CROSS JOIN calls WHERE {_SAME_CALL}", keys
+        )
+        found |= {call.id: call for call in map(CALLS.record, rows)}
+    return found
+
+
+def _answer_tool_calls(db: Database, settlements: list[Settlement]) -> None:
+    bringers: dict[Row, Settlement] = {}
+    results = []
+    for settlement in settlements:
+        settlement.answered = []
+        for result in settlement.tool_results:
+            if (key := (settlement.call.team, settlement.call.task, result.id)) not in bringers:
+                bringers[key] = settlement
+                results.append((*key, result.at_ms, result.failure))
+    for marks, values in in_steps(results):
+        sql = f"""
+            UPDATE tool_calls SET latency_ms = ABS(column4 - sent_at_ms), failure = column5
+            FROM (VALUES {marks}) AS results
+            WHERE {_SAME_CALL} AND call_id != '' AND latency_ms IS NULL RETURNING {TOOL_CALLS.columns}
+        """
+        for tool_call in map(TOOL_CALLS.record, db.run(sql, values)):
+            bringers[tool_call.team, tool_call.task, tool_call.id].answered.append(tool_call)

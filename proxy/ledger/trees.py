@@ -20,6 +20,12 @@ class Claim:
     type: str = ""
     model: str = ""
 
+    @property
+    def payers(self) -> list[Account]:
+        """Its account and, in case the task is new, the same under its parent."""
+        parent = self.parent or self.within
+        return [self.account, self.account._replace(task=parent)] if parent else [self.account]
+
 
 def open_task(books: Books, claim: Claim) -> Task | Refusal:
     """Finds the claimed task, or creates it and any unknown parent."""

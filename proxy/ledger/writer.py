@@ -58,7 +58,7 @@ class Writer:
         if settlements or tickets:
             with self._books() as books:
                 due = tickets if thorough else foremost(tickets)
-                entries = [Entry(ticket.claim.account, books.now_ms) for ticket in due]
+                entries = [Entry(payer, books.now_ms) for ticket in due for payer in ticket.claim.payers]
                 books.fetch(entries + [entry_of(settlement.call) for settlement in settlements])
                 settle(books, settlements)
                 admit(books, tickets, thorough)

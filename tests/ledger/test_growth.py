@@ -1,20 +1,34 @@
-"""A call, and a page of a list, cost the same however large the ledger has grown."""
+"""A call costs the ledger no more as it grows, and a batch of calls little more than one."""
 
 import asyncio
 from collections import Counter
+from contextlib import closing
 from functools import partial
 
 import pytest
 
+from proxy.balances import Account, Period, Wait
 from proxy.ledger import steering
+from proxy.ledger.admission import Ticket
+from proxy.ledger.opening import database_at, migrate
 from proxy.ledger.postgres import Postgres
+from proxy.ledger.settlement import Settlement
 from proxy.ledger.sqlite import Sqlite
 from proxy.ledger.tables import AUDIT, BUDGETS, CALLS, TASKS, TOOL_CALLS
+from proxy.ledger.trees import Claim
+from proxy.ledger.writer import Timing, Writer
+from proxy.records import Call, Hold, ToolCall, ToolResult
+from proxy.refusal import Refusal
 from tests.support.ledgers import sql
 
 ROWS = 10_000
 READS = ["tasks", "tasks/root", "tasks/t/calls", "tasks/t/tool-calls", "budgets", "audit"]
 NUMBERS = f"(WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < {ROWS}) SELECT n FROM up)"
+ANSWERED = [
+    {"role": "user", "content": "Look."},
+    {"role": "assistant", "tool_calls": [{"id": "x", "type": "function", "function": {"name": "f", "arguments": ""}}]},
+    {"role": "tool", "tool_call_id": "x", "content": "Found."},
+]
 ROWS_READ = """
     SELECT SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relnamespace = 'public'::regnamespace
 """
@@ -27,6 +41,7 @@ async def call(rig, name):
         *await asyncio.gather(*(rig.call(task=f"{name}-{n}", key=key) for n in range(10))),
         await rig.call(wire="responses", previous_response_id="resp_0"),
         await rig.call(model="unpriced"),
+        await rig.call(messages=ANSWERED),
     ]
     assert [reply.status for reply in replies if reply.status != 200] == [402]
 
@@ -92,3 +107,38 @@ async def test_nothing_scans_a_table_even_by_a_plan_made_when_it_was_small(repli
     assert work.total() > 0
     scans = [f"{amount}: ...{statement[-200:]}" for statement, amount in work.items() if amount >= ROWS]
     assert not scans, "\n".join(scans)
+
+
+def ticket(task, verdict):
+    return Ticket(Claim(Account("team", task), parent="root"), lambda standing: verdict)
+
+
+def record(name, task):
+    return Call(name, 1, "team", task, "", "", "big")
+
+
+def test_a_transaction_makes_no_round_trip_for_each_call(ledger, monkeypatch):
+    """As all replicas wait for it."""
+    statements, busy = [], Refusal("budget_busy", "Retry.")
+    with closing(database_at(ledger)) as db:
+        migrate(db)
+        writer, run = Writer(db, lambda: lambda *_: Period(0, 9), lambda: 1, Timing(lease_seconds=3600)), db.run
+        monkeypatch.setattr(db, "run", lambda *arguments: statements.append(arguments) or run(*arguments))
+
+        def statements_for(tasks):
+            holds = [Hold(task, 1, "team", task, "", "", "big", "big", "mock", 1, 1, 1) for task in tasks]
+            waiters = [ticket(f"{task} waits", Wait(frozenset({task}), busy)) for task in tasks]
+            waiters += [ticket(f"{task} is parked", Wait(frozenset(), busy)) for task in tasks]
+            uses = [[ToolCall("team", task, "x", task, 1, "", "", "search")] for task in tasks]
+            calls = [Settlement(record(hold.id, hold.task), hold, use) for hold, use in zip(holds, uses, strict=True)]
+            refusals = [Settlement(record(f"{task}!", task), None, (), [ToolResult("x", 7, task)]) for task in tasks]
+            statements.clear()
+            writer.commit([], waiters + [ticket(hold.task, hold) for hold in holds], thorough=False)
+            writer.commit(calls, waiters, thorough=False)
+            writer.commit(refusals, waiters, thorough=False)
+            for task, refusal in zip(tasks, refusals, strict=True):
+                assert [(each.task, each.latency_ms, each.failure) for each in refusal.answered] == [(task, 7, task)]
+            return len(statements)
+
+        statements_for(["first"])
+        assert statements_for([f"task{n}" for n in range(8)]) == statements_for(["alone"])

@@ -61,8 +61,9 @@ async def test_after_the_database_stalls_the_living_get_time_to_renew(replica, l
     calls = [await in_flight(await replica({"timing": STEADY_LEASES})) for _ in range(2)]
     await asyncio.sleep(1.3)  # both have been up long enough to charge the other's holds
     with closing(database_at(ledger)) as db, db.transaction(write=True):
-        db.run("UPDATE leases SET expires_at_ms = 0")
-        await asyncio.sleep(2)
+        for _ in range(8):  # PostgreSQL would end a transaction that idled for so long
+            db.run("UPDATE leases SET expires_at_ms = 0")
+            await asyncio.sleep(0.25)
     await eventually(lambda: sql(ledger, "SELECT COUNT(*) FROM leases WHERE expires_at_ms > 0") == [(2,)])
     assert (count(ledger, "holds"), count(ledger, "calls")) == (2, 0)
     valve.open()
