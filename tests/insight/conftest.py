@@ -1,3 +1,3 @@
-from tests.ledger.conftest import ledger, postgres
+from tests.ledger.conftest import database, ledger, postgres
 
-__all__ = ["ledger", "postgres"]  # a test that takes `ledger` runs once on each database
+__all__ = ["database", "ledger", "postgres"]  # a test that takes `ledger` runs once on each database
