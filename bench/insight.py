@@ -20,6 +20,7 @@ from typing import Any
 import aiohttp
 
 from proxy.balances import FOREVER, Account
+from proxy.clock import now_ms
 from proxy.facts import Block, Facts
 from proxy.gateway.profile import profile_of
 from proxy.gateway.waste import Hindsight
@@ -35,7 +36,6 @@ from proxy.policy.case import Case, Offer
 from proxy.policy.offers import Market
 from proxy.records import Call
 from proxy.settings.schema import Settings
-from proxy.web.server import now_ms
 from tests.support.components import Postgres, free_port, serving
 from tests.support.rig import PRICES, Rig, quota_file, spawned
 

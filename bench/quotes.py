@@ -10,12 +10,12 @@ import gzip
 import json
 import random
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from proxy.clock import now_ms
 from proxy.ledger.quotes import Outcome
 from proxy.metering.catalog import Catalog
 from proxy.money import parse_nanos
@@ -61,11 +61,11 @@ METHODS: dict[str, Method] = {"default plan": default_plan, "running median": ru
 
 
 def read_runs(path: Path) -> list[Run]:
-    catalog, now_ms = Catalog(Settings.model_validate(_SETTINGS)), int(time.time() * 1000)
+    catalog = Catalog(Settings.model_validate(_SETTINGS))
     runs = []
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as lines:
         for run in map(json.loads, lines):
-            tariff = catalog.model(run["model"], "unused", now_ms).tariff(None, False)
+            tariff = catalog.model(run["model"], "unused", now_ms()).tariff(None, False)
             if tariff is None:
                 raise SystemExit(f"{run['model']} has no published price")
             kind = run["workload"], run["model"]

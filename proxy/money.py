@@ -6,6 +6,7 @@ from decimal import Decimal
 
 NANOS_PER_USD = 10**9
 MAX_USD = 10**9  # keeps any amount inside a 64-bit column
+MAX_NANOS = MAX_USD * NANOS_PER_USD
 
 # Commas only between groups of three, so that `2,50` is an error and not 250.
 _NUMBER = re.compile(r"[+-]?([0-9][0-9_]*|[1-9][0-9]{0,2}(,[0-9]{3})+)?(\.[0-9]*)?(?<=[0-9.])([eE][+-]?[0-9]{1,3})?")

@@ -1,4 +1,4 @@
-"""Text that callers and providers chose, made fit to store and to compare."""
+"""Text that callers and providers chose, made fit to store and to compare; and times as text."""
 
 from datetime import UTC, datetime
 
@@ -20,3 +20,7 @@ def fingerprint(text: str) -> str:
 
 def timestamp(at_ms: int) -> str:
     return datetime.fromtimestamp(at_ms // 1000, UTC).isoformat().replace("+00:00", "Z")
+
+
+def latency(ms: int | None) -> str:
+    return "-" if ms is None else f"{ms} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"

@@ -1,11 +1,14 @@
 """`spendgate check`: is this quota file valid, and what does it come to?"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from proxy.cli.client import printable
+from proxy.cli.terminal import fail_with_faults, printable
+
+if TYPE_CHECKING:
+    from proxy.settings.schema import Settings
 
 
 def check(file: Annotated[Path, typer.Argument(envvar="SPENDGATE_CONFIG", help="The quota file.")]) -> None:
@@ -15,15 +18,8 @@ def check(file: Annotated[Path, typer.Argument(envvar="SPENDGATE_CONFIG", help="
     from rich.table import Column, Table
 
     from proxy.cli.overview import overview, warnings
-    from proxy.metering.catalog import vet
-    from proxy.settings.loader import QuotaFileError, parse, read_file
 
-    try:
-        settings = parse(read_file(file), file, vet)
-    except QuotaFileError as error:
-        for line in str(error).split("\n"):
-            typer.echo(printable(line), err=True)
-        raise typer.Exit(1) from None
+    settings = checked_settings(file)
 
     console = Console(file=typer.get_text_stream("stdout"), markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
@@ -39,3 +35,13 @@ def check(file: Annotated[Path, typer.Argument(envvar="SPENDGATE_CONFIG", help="
     for warning in warnings(settings):
         console.print(f"warning: {printable(warning)}", style="yellow", soft_wrap=True)
     console.print(f"{printable(str(file))} is valid.", style="green", soft_wrap=True)
+
+
+def checked_settings(file: Path) -> "Settings":
+    from proxy.metering.catalog import vet
+    from proxy.settings.loader import QuotaFileError, parse, read_file
+
+    try:
+        return parse(read_file(file), file, vet)
+    except QuotaFileError as error:
+        fail_with_faults(error)

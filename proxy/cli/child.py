@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from proxy.cli.client import fail
+from proxy.cli.terminal import fail
 
 FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 PASSED_ON = (*FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)

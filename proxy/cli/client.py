@@ -5,12 +5,13 @@ import os
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import typer
 
-from proxy.money import parse_nanos
+from proxy.cli.terminal import fail
+from proxy.money import dollars, parse_nanos
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 TIMEOUT_SECONDS = 300  # a quote waits for its budget, then for a model
@@ -28,26 +29,9 @@ Key = Annotated[
 Team = Annotated[str | None, typer.Option("--team", metavar="NAME", help="The team that the admin acts for.")]
 
 
-def amount(text: str) -> int:
-    """The `parser` of an option in dollars. It gives nanos."""
-    try:
-        return parse_nanos(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
-
-
-def printable(text: str) -> str:
-    """Other people's text, with nothing left in it that a terminal would obey."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def say(message: str) -> None:
-    typer.echo(f"spendgate: {printable(message)}", err=True)
-
-
-def fail(message: str, status: int = 1) -> NoReturn:
-    say(message)
-    raise typer.Exit(status)
+def as_dollars(usd: float) -> str:
+    """An amount in a reply, for people."""
+    return dollars(parse_nanos(round(usd, 9)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +51,12 @@ class Client:
             reply = {} if status == 204 else json.loads(content)
         except ValueError:
             reply = None
-        match reply:
-            case dict() if 200 <= status < 300:
-                return reply
-            case {"error": {"code": str(code), "message": str(message)}}:
-                fail(f"{message} ({status} {code})")
-        fail(f"{self.url} answered {status}, but not as spendgate would. Check --url.")
+        if not (isinstance(reply, dict) and 200 <= status < 300):
+            match reply:
+                case {"error": {"code": str(code), "message": str(message)}}:
+                    fail(f"{message} ({status} {code})")
+            fail(f"{self.url} answered {status}, but not as spendgate would. Check --url.")
+        return reply
 
     def _exchange(self, method: str, target: str, body: str | None) -> tuple[int, bytes]:
         # Unlike urllib, this follows no redirect and no HTTP_PROXY, so the key goes only where it was sent.

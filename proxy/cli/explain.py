@@ -1,7 +1,6 @@
 """`spendgate report`, `advice` and `replay`, which read the ledger and need no running proxy."""
 
 import json
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -9,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from proxy.cli.client import fail, printable
+from proxy.cli.check import checked_settings
 from proxy.cli.options import Ledger, default_ledger
+from proxy.cli.terminal import fail
+from proxy.clock import now_ms
 
 if TYPE_CHECKING:
     from proxy.ledger.database import Database
@@ -81,14 +82,8 @@ def replay(
     """Show what another quota file would have done to the recorded calls."""
     from proxy.cli import tables
     from proxy.insight.replay import replay
-    from proxy.metering.catalog import vet
-    from proxy.settings.loader import QuotaFileError, parse, read_file
 
-    try:
-        settings = parse(read_file(file), file, vet)
-    except QuotaFileError as error:
-        typer.echo("\n".join(map(printable, str(error).split("\n"))), err=True)
-        raise typer.Exit(1) from None
+    settings = checked_settings(file)
     with _reading(ledger) as db:
         found = replay(db, settings, _scope(db, None, None, since).since_ms)
     if as_json:
@@ -123,7 +118,7 @@ def _scope(db: "Database", team: str | None, task: str | None, since: str) -> "S
     from proxy.ledger.views import no_such_task
     from proxy.text import storable
 
-    since_ms, team = parse_since(since, time.time_ns() // 1_000_000), storable(team or "")
+    since_ms, team = parse_since(since, now_ms()), storable(team or "")
     if not task:
         return Scope(team or None, None, since_ms)
     task = storable(task)

@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 from platformdirs import user_data_path
 
+from proxy.money import parse_nanos
+
 Config = Annotated[
     Path | None,
     typer.Option("--config", envvar="SPENDGATE_CONFIG", metavar="FILE", help="The quota file, else the packaged one."),
@@ -19,6 +21,14 @@ Ledger = Annotated[
         help="An SQLite file or a postgresql:// URL, else a file in the user's data folder.",
     ),
 ]
+
+
+def amount(text: str) -> int:
+    """The `parser` of an option in dollars. It gives nanos."""
+    try:
+        return parse_nanos(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def default_ledger() -> str:

@@ -1,10 +1,10 @@
 """What a quota file comes to once defaults and published prices are filled in, as tables of text."""
 
 import re
-import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from proxy.clock import now_ms
 from proxy.metering.catalog import Catalog
 from proxy.metering.tariff import Tariff
 from proxy.money import dollars, exact_usd
@@ -49,7 +49,8 @@ def warnings(settings: Settings) -> Iterator[str]:
         for name in table:
             if earlier := next((pattern for pattern in patterns if matches(pattern, name)), None):
                 yield f"{section}.{name} comes after {earlier}, which matches first; move it up"
-            patterns += [name] * _is_pattern(name)
+            if _is_pattern(name):
+                patterns.append(name)
     for name in dict.fromkeys(_called_models(settings)):
         if not settings.serving(name):
             yield f"no upstream serves {name}, so no call can be sent to it"
@@ -65,7 +66,7 @@ def _limits(settings: Settings) -> Iterator[Row]:
         yield "any caller", "call", _turn(settings.quotas.turn)
     for name in settings.teams:
         terms = settings.terms(name, "")
-        team = f"team {name}" + " (shadow)" * terms.shadow
+        team = f"team {name} (shadow)" if terms.shadow else f"team {name}"
         yield team, _period(terms.team), _amounts(terms.team)
         yield team, "task", _amounts(terms.task)
         yield team, "call", _turn(terms.turn)
@@ -98,7 +99,7 @@ def _upstream(name: str, upstream: Upstream) -> Row:
     if upstream.api_key_env:
         key = upstream.api_key_env if upstream.api_key else f"the caller's ({upstream.api_key_env} is unset)"
     pool = _counts({"tokens a request": upstream.max_request_tokens, "in flight": upstream.max_in_flight_tokens})
-    models = ", ".join(upstream.models) + f"; up to {' and '.join(pool)}" * upstream.is_pool
+    models = ", ".join(upstream.models) + (f"; up to {' and '.join(pool)}" if pool else "")
     return name, upstream.base_url, upstream.dialect_name, key, models
 
 
@@ -117,10 +118,10 @@ def _named_models(settings: Settings) -> Iterator[str]:
 def _prices(catalog: Catalog, name: str) -> Iterator[Row]:
     entry, blank = catalog.entry(name), (NOTHING,) * (len(_RATES) + 1)
     if _is_pattern(name) and not entry.price:
-        yield name, *blank, "genai-prices" + f", else as {entry.priced_as}" * bool(entry.priced_as)
+        yield name, *blank, f"genai-prices, else as {entry.priced_as}" if entry.priced_as else "genai-prices"
         return
     upstream = (catalog.settings.serving(name) or list(catalog.settings.upstreams))[0]
-    model = catalog.model(name, upstream, time.time_ns() // 10**6)
+    model = catalog.model(name, upstream, now_ms())
     tariff = model.tariff(None, False)
     if tariff is None:
         yield name, *blank, "nowhere, so its calls are refused"

@@ -4,12 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from proxy import keys
 from proxy.cli import redirect
 from proxy.cli.child import run_child
-from proxy.cli.client import fail, say
+from proxy.cli.terminal import fail, say
 from proxy.gateway.identity import Access, Caller
 from proxy.ledger import steering, views
 from proxy.ledger.database import UnavailableError
@@ -43,13 +42,11 @@ async def run_under_budget(command: Sequence[str], task_id: str, nanos: int, con
 def _enforcing(settings: Settings) -> Settings:
     """Nothing is in shadow, and the budget on the command line is confirmation enough."""
     team = settings.teams.get(DEFAULT_TEAM) or Team()
-    changes: dict[str, Any] = {
-        "mode": "enforce",
-        "teams": {DEFAULT_TEAM: Team.model_construct(quotas=team.quotas)},
-        "quotes": settings.quotes.model_copy(update={"require": "never"}),
-    }
-    # Not model_copy, which would keep the answers that the old settings had cached.
-    return Settings.model_construct(**{name: getattr(settings, name) for name in Settings.model_fields} | changes)
+    return settings.replacing(
+        mode="enforce",
+        teams={DEFAULT_TEAM: Team.model_construct(quotas=team.quotas)},
+        quotes=settings.quotes.model_copy(update={"require": "never"}),
+    )
 
 
 def _secret_names(settings: Settings) -> list[str]:
@@ -61,7 +58,7 @@ def _print_bill(ledger: str, task_id: str, since_ms: int) -> None:
     """Read once the proxy has closed, when every call is settled."""
     try:
         with closing(database_at(ledger)) as db, db.transaction():
-            [view] = views.with_balances(db, views.lineage(db, DEFAULT_TEAM, task_id)[:1])
+            view = views.task_view(db, DEFAULT_TEAM, task_id)
             endings = views.endings(db, DEFAULT_TEAM, task_id, since_ms)
     except UnavailableError as error:
         say(f"can't read the bill: {error}")

@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from proxy.cli.client import DEFAULT_URL, Client, Key, Team, Url, amount, printable
-from proxy.money import dollars, optional_usd, parse_nanos
+from proxy.cli.client import DEFAULT_URL, Client, Key, Team, Url, as_dollars
+from proxy.cli.options import amount
+from proxy.cli.terminal import printable
+from proxy.money import optional_usd
 
 Json = dict[str, Any]
 
@@ -47,7 +49,7 @@ def confirm(
     """Turn a quote into a task with a hard limit, and print the task's key."""
     body = {"usd": optional_usd(nanos), "task_id": task_id}
     task = Client(url, key, team).request("POST", "quotes", quote_id, "confirm", body=body)
-    limit = "no limit" if task["limit_usd"] is None else f"a limit of {_dollars(task['limit_usd'])}"
+    limit = "no limit" if task["limit_usd"] is None else f"a limit of {as_dollars(task['limit_usd'])}"
     typer.echo(f"Confirmed: task {printable(task['id'])} has {limit}.")
     if task["key"]:
         typer.echo(f"Give the agent this as its API key: {task['key']}")
@@ -74,7 +76,7 @@ def _show(options: list[Json]) -> None:
     # Outside the table, where no narrow column can break an id in two.
     for number, each in zip(numbers, options, strict=True):
         typer.echo(f"Option {number} is quote {each['id']}, until {each['expires_at']}.")
-    typer.echo(f"Planning cost {_dollars(sum(each['planner_usd'] for each in options))}.")
+    typer.echo(f"Planning cost {as_dollars(sum(each['planner_usd'] for each in options))}.")
 
 
 def _choose(options: list[Json]) -> Json | None:
@@ -90,11 +92,7 @@ def _choose(options: list[Json]) -> Json | None:
 def _cost(option: Json) -> str:
     if option["unbounded"]:
         return "$∞"
-    return f"about {_dollars(option['usd'])}, up to {_dollars(option['high_usd'])}"
-
-
-def _dollars(usd: float) -> str:
-    return dollars(parse_nanos(round(usd, 9)))
+    return f"about {as_dollars(option['usd'])}, up to {as_dollars(option['high_usd'])}"
 
 
 def _duration(seconds: int) -> str:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli.client import amount
-from proxy.cli.options import Config, Ledger, default_ledger
+from proxy.cli.options import Config, Ledger, amount, default_ledger
 from proxy.cli.starting import run_proxy
 from proxy.text import MAX_NAME_LENGTH, storable
 

@@ -76,8 +76,8 @@ def _banner(proxy: "Running") -> str:
     for name, upstream in services.settings.upstreams.items():
         variable = upstream.api_key_env
         others = "no key" if services.settings.teams else "the caller's own key"
-        whose = (
-            f"the key in {variable}" if upstream.api_key else f"{others}{f' ({variable} is not set)' * bool(variable)}"
-        )
+        if variable:
+            others += f" ({variable} is not set)"
+        whose = f"the key in {variable}" if upstream.api_key else others
         lines.append(f"  upstream    {name} uses {whose}")
     return "\n".join(lines)

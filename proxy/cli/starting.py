@@ -3,9 +3,7 @@
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-import typer
-
-from proxy.cli.client import fail
+from proxy.cli.terminal import fail, fail_with_faults
 
 T = TypeVar("T")
 
@@ -21,8 +19,7 @@ def run_proxy(main: Coroutine[Any, Any, T]) -> T:
     try:
         return uvloop.run(main)
     except QuotaFileError as error:
-        typer.echo(str(error), err=True)
-        raise typer.Exit(1) from None
+        fail_with_faults(error)
     except LedgerError as error:
         fail(f"can't open the ledger: {error}")
     except StartError as error:

@@ -1,12 +1,14 @@
 """The commands `key`, `approve` and `stop`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from proxy import keys
-from proxy.cli.client import DEFAULT_URL, Client, Key, Team, Url, amount, printable
-from proxy.money import dollars, parse_nanos, usd
+from proxy.cli.client import DEFAULT_URL, Client, Key, Team, Url, as_dollars
+from proxy.cli.options import amount
+from proxy.cli.terminal import printable
+from proxy.money import dollars, usd
 
 Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 AdminKey = Annotated[
@@ -35,17 +37,15 @@ def approve(
 ) -> None:
     """Add to a task's limit and let it go on. Takes the admin key."""
     reply = Client(url, key, team).request("POST", "tasks", task, "approve", body={"usd": usd(nanos)})
-    typer.echo(
-        f"Approved {dollars(nanos)} more for {printable(task)}: {_standing(reply['spent_usd'], reply['limit_usd'])}."
-    )
+    typer.echo(f"Approved {dollars(nanos)} more for {printable(task)}: {_spend(reply)}.")
 
 
 def stop(task: Task, url: Url = DEFAULT_URL, key: Key = None, team: Team = None) -> None:
     """Refuse the further calls of a task and its sub-tasks, until it is approved."""
     reply = Client(url, key, team).request("POST", "tasks", task, "stop")
-    typer.echo(f"Stopped {printable(task)}: {_standing(reply['spent_usd'], reply['limit_usd'])}.")
+    typer.echo(f"Stopped {printable(task)}: {_spend(reply)}.")
 
 
-def _standing(spent_usd: float, limit_usd: float | None) -> str:
-    spent = f"{dollars(parse_nanos(spent_usd))} spent"
-    return f"{spent}, with no limit" if limit_usd is None else f"{spent} of {dollars(parse_nanos(limit_usd))}"
+def _spend(task: dict[str, Any]) -> str:
+    spent, limit = f"{as_dollars(task['spent_usd'])} spent", task["limit_usd"]
+    return f"{spent}, with no limit" if limit is None else f"{spent} of {as_dollars(limit)}"

@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 import typer
 from rich.cells import cell_len
 
-from proxy.cli.client import printable
+from proxy.cli.terminal import printable
 from proxy.insight.advice import Advice
 from proxy.insight.replay import Effect, Replay
 from proxy.insight.report import Branch, Report, Row
 from proxy.money import dollars, exact_usd
 from proxy.records import CONTEXT_BLOCKS, FAILURE_LABELS
+from proxy.text import latency
 
 _HEADINGS = ("Cost", "Calls", "OK", "Retries", "In", "Cached", "Out", "Latency", "Tools", "Input is mostly", "Failures")
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -26,7 +27,7 @@ def show_report(report: Report) -> None:
         return
     nameless = "(model calls)" if report.by == "tool" else f"(no {report.by})"
     has_teams = len({row.team for row in report.rows}) > 1
-    rows = [_cells(f"{row.team}/" * has_teams + (row.key or nameless), row) for row in report.rows]
+    rows = [_cells((f"{row.team}/" if has_teams else "") + (row.key or nameless), row) for row in report.rows]
     _show([(report.by.title(), *_HEADINGS), *rows, _cells("Total", report.total)], texts_at_end=2)
 
 
@@ -39,7 +40,9 @@ def show_advice(advice: Sequence[Advice]) -> None:
         typer.echo("No waste found.")
     has_teams, width = len({each.team for each in advice}) > 1, min(100, shutil.get_terminal_size().columns)
     for each in advice:
-        owner = (f"agent {each.agent}" if each.agent else "calls with no agent") + f" of team {each.team}" * has_teams
+        owner = f"agent {each.agent}" if each.agent else "calls with no agent"
+        if has_teams:
+            owner += f" of team {each.team}"
         typer.secho(printable(f"{dollars(each.nanos)}  {each.kind.replace('_', ' ')}: {owner}"), bold=True)
         for text in (each.evidence, f"Fix: {each.fix}"):
             typer.echo(textwrap.fill(printable(text), width, initial_indent="  ", subsequent_indent="  "))
@@ -53,7 +56,8 @@ def show_replay(replay: Replay) -> None:
 
     has_teams = len({team for team, _ in replay.agents}) > 1
     rows = [
-        cells(f"{team}/" * has_teams + (name or "(no agent)"), each) for (team, name), each in replay.agents.items()
+        cells((f"{team}/" if has_teams else "") + (name or "(no agent)"), each)
+        for (team, name), each in replay.agents.items()
     ]
     headings = ("Agent", "Calls", "Downgraded", "Refused", "Cost", "Saved", "Refusals")
     _show([headings, *rows, cells("Total", replay.total)], texts_at_end=1)
@@ -97,7 +101,7 @@ def _branch_rows(branch: Branch, lead: str, indent: str) -> Iterator[list[str]]:
 
 def _cells(name: str, row: Row) -> list[str]:
     block, share = max(row.context.items(), key=lambda item: item[1])
-    tools = f"{row.tool_calls:,}" + (f" at {_duration(row.tool_latency_ms)}" if row.tool_latency_ms is not None else "")
+    tools = f"{row.tool_calls:,}" + (f" at {latency(row.tool_latency_ms)}" if row.tool_latency_ms is not None else "")
     return [
         name,
         dollars(row.cost_nanos),
@@ -107,7 +111,7 @@ def _cells(name: str, row: Row) -> list[str]:
         f"{row.input_tokens:,}",
         _percent(row.cache_hit_rate),
         f"{row.output_tokens:,}",
-        _duration(row.latency_ms),
+        latency(row.latency_ms),
         tools,
         f"{block} {share:.0%}" if share else "-",
         _counted(row.failures | {"refused": row.refused}),
@@ -116,10 +120,6 @@ def _cells(name: str, row: Row) -> list[str]:
 
 def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.0%}"
-
-
-def _duration(ms: int | None) -> str:
-    return "-" if ms is None else f"{ms} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
 
 
 def _counted(counts: dict[str, int]) -> str:

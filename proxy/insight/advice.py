@@ -131,7 +131,9 @@ def _duplicates(db: Database, team: str, agents: dict[str, Sums]) -> Iterator[Ad
         first, *others = group
         nanos = int(sum(agents[agent]["rules_nanos"] * group[agent] for agent in others))
         if nanos >= 0.05 * sum(agents[agent]["model_nanos"] for agent in group):
-            names = ", ".join(agent or "(no agent)" for agent in list(group)[:10]) + ", ..." * (len(group) > 10)
+            names = ", ".join(agent or "(no agent)" for agent in list(group)[:10])
+            if len(group) > 10:
+                names += ", ..."
             evidence = (
                 f"{len(group)} agents ({names}) send near-copies of one system message, about"
                 f" {min(0.99, *group.values()):.0%} alike; all but the first copy cost {dollars(nanos)}."

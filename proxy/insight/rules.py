@@ -64,8 +64,7 @@ def _first_change(newer: list[Part], older: list[Part]) -> str | None:
 
 
 def _are_versions(new: Part, old: Part) -> bool:
-    is_short = (
-        max(new.characters, old.characters) < LEAST_COPIED_CHARACTERS
-    )  # then the rest of the prefix is what counts
+    # Of a short text, the rest of the prefix is what counts.
+    is_short = max(new.characters, old.characters) < LEAST_COPIED_CHARACTERS
     shared_lines = len(set(new.lines) & set(old.lines)) / len(set(new.lines))
     return is_short or max(shared_lines, new.likeness(old)) >= DRIFTED_LIKENESS

@@ -111,7 +111,7 @@ def _name_of(url: str) -> str:
     host, port, database = (str(parts.get(name, "")) for name in ("host", "port", "dbname"))
     if "@" in host + port + database:  # the rest of a password, which errors would repeat
         raise LedgerError(_BAD_URL)
-    return f"postgresql://{host}{f':{port}' * bool(port)}/{database}"
+    return f"postgresql://{host}{f':{port}' if port else ''}/{database}"
 
 
 @lru_cache(1024)

@@ -1,12 +1,14 @@
 """What people do to tasks. Each of these runs inside `Ledger.write`."""
 
+import secrets
+
 from proxy.balances import Account, Task
 from proxy.ledger import totals
 from proxy.ledger.books import Books, Entry
 from proxy.ledger.tables import AUDIT, TOOL_CALLS
 from proxy.ledger.trees import Claim, open_task
 from proxy.ledger.views import descendants, no_such_task
-from proxy.money import MAX_USD, NANOS_PER_USD
+from proxy.money import MAX_NANOS, MAX_USD
 from proxy.records import AuditEntry, ToolCall
 from proxy.refusal import Refusal, RefusedError, invalid
 
@@ -15,6 +17,14 @@ PRUNED_AT_ONCE = 500
 
 def audit(books: Books, team: str, actor: str, action: str, target: str, nanos: int | None = None) -> None:
     AUDIT.write(books.db, [AuditEntry(books.now_ms, team, actor, action, target, nanos)])
+
+
+def new_task_id() -> str:
+    return f"task-{secrets.token_hex(8)}"
+
+
+def id_is_taken(task_id: str) -> RefusedError:
+    return RefusedError("conflict", f"Task {task_id!r} exists already. Choose another id.")
 
 
 def existing(books: Books, team: str, task_id: str) -> Task:
@@ -33,7 +43,7 @@ def opened(books: Books, claim: Claim) -> Task:
 def create(books: Books, claim: Claim, base_nanos: int | None, key_hash: str, actor: str) -> Task:
     team, task_id, _ = claim.account
     if books.task(team, task_id):
-        raise RefusedError("conflict", f"Task {task_id!r} exists already. Choose another id.")
+        raise id_is_taken(task_id)
     task = opened(books, claim)
     task.base_nanos, task.key_hash = base_nanos, key_hash
     audit(books, team, actor, "create", task_id, base_nanos)
@@ -48,7 +58,7 @@ def run_with(books: Books, team: str, task_id: str, base_nanos: int) -> None:
 def approve(books: Books, team: str, task_id: str, nanos: int, actor: str) -> None:
     task = existing(books, team, task_id)
     task.approved_nanos += nanos
-    if task.approved_nanos > MAX_USD * NANOS_PER_USD:
+    if task.approved_nanos > MAX_NANOS:
         raise invalid(f"A task's approvals may come to at most {MAX_USD:,} dollars.")
     task.stopped = task.hit_limit = False
     # Whoever approves a task has seen the loops of its sub-tasks too.

@@ -90,7 +90,7 @@ def sums(
     db: Database, by: Grouping, scope: Scope, apart: bool = False, limit: int = 2**62, offset: int = 0
 ) -> list[tuple[str, str, Sums]]:
     """Team, key and sums, dearest first. Unless teams are kept `apart`, theirs are added up and the team is empty."""
-    names = AGENT_MEASURES if by == "agent" else MEASURES
+    names = _names(by)
     parts = [part for source in _SOURCES for part in _records(db, source, by, scope)]
     if not scope.task:
         parts.append(_hours(by, scope))
@@ -117,13 +117,17 @@ def sums_by_step(db: Database, team: str, task: str, since_ms: int) -> Iterator[
 _IN_TREE = f"team = ? AND task IN {TREE} AND at_ms + 0 >= ?"
 
 
+def _names(by: Grouping) -> tuple[str, ...]:
+    return AGENT_MEASURES if by == "agent" else MEASURES
+
+
 def _measures(source: _Source, by: Grouping) -> dict[str, str]:
     return source.measures | _WASTE if source is _CALLS and by == "agent" else source.measures
 
 
 def _hours(by: Grouping, scope: Scope) -> Query:
     key = "team" if by == "team" else "name"
-    names = ", ".join(AGENT_MEASURES if by == "agent" else MEASURES)
+    names = ", ".join(_names(by))
     sql = f"SELECT team, {key} AS name, {names} FROM totals WHERE kind = ? AND at_ms >= ? AND ? IN ('', team)"
     # Grouped by tool, a team's model calls are one row, so those totals serve by team too.
     return sql, ["tool" if by == "team" else by, scope.since_ms, scope.team or ""]
@@ -145,10 +149,7 @@ def _records(db: Database, source: _Source, by: Grouping, scope: Scope) -> list[
             left_out.append(f"seq + 0 <= {mark} AND at_ms + 0 >= {first_hour_ms} AND {source.is_provisional}")
         conditions = [(f"{condition} AND ? IN ('', team)", [team or ""]) for condition in left_out]
     measures = _measures(source, by)
-    terms = ", ".join(
-        f"SUM({measures[name]}) AS {name}" if name in measures else f"0 AS {name}"
-        for name in (AGENT_MEASURES if by == "agent" else MEASURES)
-    )
+    terms = ", ".join(f"SUM({measures[name]}) AS {name}" if name in measures else f"0 AS {name}" for name in _names(by))
     select = f"SELECT team || '' AS team, {source.keys.get(by, by)} AS name, {terms} FROM {source.table}"
     return [(f"{select} WHERE {condition} GROUP BY 1, 2", values) for condition, values in conditions]
 

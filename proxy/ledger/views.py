@@ -26,6 +26,14 @@ class Paging(NamedTuple):
     limit: int = 100
     cursor: str | None = None
 
+    @property
+    def number(self) -> int:
+        """The cursor of a list that is paged by number."""
+        cursor = self.cursor or "0"
+        if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+            raise invalid("`cursor` must be the `next` of an earlier page.")
+        return int(cursor)
+
 
 @dataclass(frozen=True, slots=True)
 class Page(Generic[R]):
@@ -75,6 +83,12 @@ def with_balances(db: Database, tasks: Sequence[Task]) -> list[TaskView]:
     return [TaskView(task, found.get(each) or Balance(each)) for task, each in zip(tasks, accounts, strict=True)]
 
 
+def task_view(db: Database, team: str, task_id: str) -> TaskView:
+    """Of a task that exists."""
+    [view] = with_balances(db, TASKS.select(db, "WHERE team = ? AND id = ?", [team, task_id]))
+    return view
+
+
 def tasks(db: Database, team: str | None, within: str | None, paging: Paging) -> Page[TaskView]:
     """Newest first."""
     condition, values = ("team = ? AND seq > 0", [team]) if team else ("TRUE", [])
@@ -120,9 +134,7 @@ def _by_seq(
     db: Database, table: Table[R], condition: str, values: Sequence[object], paging: Paging, newest_first: bool
 ) -> Page[R]:
     if paging.cursor:
-        if not (paging.cursor.isascii() and paging.cursor.isdigit() and len(paging.cursor) < 19):
-            raise invalid("`cursor` must be the `next` of an earlier page.")
-        condition, values = f"{condition} AND seq {'<' if newest_first else '>'} ?", [*values, int(paging.cursor)]
+        condition, values = f"{condition} AND seq {'<' if newest_first else '>'} ?", [*values, paging.number]
     order = "ORDER BY seq DESC" if newest_first else "ORDER BY seq"
     sql = f"SELECT seq, {table.columns} FROM {table.name} WHERE {condition} {order} LIMIT ?"
     rows = db.run(sql, [*values, paging.limit + 1])

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache, partial
 
+from proxy.clock import now_ms
 from proxy.metering import published
 from proxy.metering.tariff import Rates, Tariff
 from proxy.settings.providers import ModelEntry, ModelPrices, Prices, Upstream
@@ -101,11 +102,11 @@ def _tariff(prices: PriceList, borrowed: bool, tier: str | None, us_only: bool) 
 
 def vet(settings: Settings) -> None:
     """Every model that the file sends calls to, or borrows a price from, must have a price."""
-    catalog, now_ms = Catalog(settings), int(datetime.now(UTC).timestamp() * 1000)
+    catalog = Catalog(settings)
 
     def need_price(name: str | None, *path: str | int) -> None:
         upstreams = settings.serving(name) or list(settings.upstreams) if name else []
-        if name and not any(catalog.model(name, each, now_ms).tariff(None, False) for each in upstreams):
+        if name and not any(catalog.model(name, each, now_ms()).tariff(None, False) for each in upstreams):
             raise SettingError(f"{name} has no price; give it one under models", *path)
 
     for pattern, entry in settings.models.items():

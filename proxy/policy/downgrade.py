@@ -2,6 +2,7 @@
 
 from proxy.balances import Conversation
 from proxy.facts import Facts
+from proxy.metering.tariff import FEMTOS_PER_NANO
 from proxy.policy.case import Offer
 from proxy.usage import Usage
 
@@ -22,7 +23,7 @@ def first_choice(
     warm = min(seen.warm_tokens, tokens)
     staying = _femtos(offers[current], facts, seen, tokens, warm)
     moving, moved = (_femtos(offers[target], facts, seen, tokens, cached) for cached in (0, warm))
-    calls_left = max(1, left_nanos * 10**6 // max(1, staying))
+    calls_left = max(1, left_nanos * FEMTOS_PER_NANO // max(1, staying))
     return current if calls_left * staying < moving + (calls_left - 1) * moved else target
 
 

@@ -52,9 +52,7 @@ class Market:
             tariff = model.tariff(facts.tier, facts.us_only)
             if tariff is None or (facts.choices and not tariff.prices_output):
                 if self.needs_price:
-                    return Refusal(
-                        "unpriced_model", f"{each!r} has no price. Give it one under `models` in the quota file."
-                    )
+                    return unpriced(each)
                 model, tariff = replace(model, tariff=lambda tier, us_only: _UNPRICED), _UNPRICED
             models.append(model)
             tariffs.append(tariff)
@@ -98,6 +96,10 @@ class Market:
 
 def no_upstream(model: str) -> Refusal:
     return Refusal("unknown_model", f"No upstream serves {model!r}. Add it to an upstream's `models`.")
+
+
+def unpriced(model: str) -> Refusal:
+    return Refusal("unpriced_model", f"{model!r} has no price. Give it one under `models` in the quota file.")
 
 
 def lacks_key(name: str, upstream: Upstream) -> Refusal | None:

@@ -32,9 +32,7 @@ class Premises(NamedTuple):
     route: str | None = None  # the model that a route chose, or ANSWERED
     is_internal: bool = False
     may_change_upstream: bool = True
-    limits: list[tuple[int | None, int | None, int]] | None = (
-        None  # base, cap and approvals of each task in its lineage
-    )
+    limits: list[tuple[int | None, int | None, int]] | None = None  # each task's base, cap and approvals
 
 
 @dataclass(slots=True)
@@ -88,10 +86,9 @@ def what_if(call: Call, premises: Premises, standing: Standing, catalog: Catalog
 @lru_cache(2)
 def _keyless(catalog: Catalog) -> Catalog:
     """So that a verdict doesn't depend on which providers' keys are set where it is reached."""
-    fields = {name: getattr(catalog.settings, name) for name in Settings.model_fields}
     upstreams = catalog.settings.upstreams.items()
-    fields["upstreams"] = {name: upstream.model_copy(update={"api_key_env": None}) for name, upstream in upstreams}
-    return Catalog(Settings.model_construct(**fields))
+    keyless = {name: upstream.model_copy(update={"api_key_env": None}) for name, upstream in upstreams}
+    return Catalog(catalog.settings.replacing(upstreams=keyless))
 
 
 def _refusal(call: Call, premises: Premises, settings: Settings) -> str | None:

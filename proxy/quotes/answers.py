@@ -1,6 +1,5 @@
 """Confirming a quote or cancelling it. Both run inside `Ledger.write`, so only one answer can win."""
 
-import secrets
 from dataclasses import dataclass
 
 from proxy.balances import Account, Task
@@ -9,8 +8,8 @@ from proxy.ledger import quotes, steering
 from proxy.ledger.books import Books
 from proxy.ledger.quotes import QUOTES, Quote
 from proxy.ledger.trees import Claim
-from proxy.money import dollars
-from proxy.quotes.estimator import HEADROOM, MAX_NANOS
+from proxy.money import MAX_NANOS, dollars
+from proxy.quotes.estimator import HEADROOM
 from proxy.refusal import RefusedError, invalid
 from proxy.settings.schema import Settings, least
 
@@ -87,8 +86,8 @@ def _task_for(books: Books, quote: Quote, task_id: str, settings: Settings) -> T
     task = books.task(quote.team, task_id)
     # Where quotes are required, a task may be there because it was refused for want of one.
     if task and (task.quote_id or task.parent or settings.quotes.require == "never"):
-        raise RefusedError("conflict", f"Task {task_id!r} exists already. Choose another id.")
-    return steering.opened(books, Claim(Account(quote.team, task_id or f"task-{secrets.token_hex(8)}")))
+        raise steering.id_is_taken(task_id)
+    return steering.opened(books, Claim(Account(quote.team, task_id or steering.new_task_id())))
 
 
 def _actor(who: Answerer) -> str:

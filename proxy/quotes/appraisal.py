@@ -7,8 +7,8 @@ from typing import Literal
 
 from proxy.ledger.quotes import Outcome
 from proxy.metering.tariff import Tariff, to_nanos
-from proxy.money import NANOS_PER_USD, dollars
-from proxy.quotes.estimator import MAX_NANOS, estimate
+from proxy.money import MAX_NANOS, NANOS_PER_USD, dollars
+from proxy.quotes.estimator import estimate
 from proxy.quotes.plan import DEFAULT_PLAN, Plan
 from proxy.settings.schema import Settings
 from proxy.usage import Usage

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from proxy.ledger.quotes import Outcome
-from proxy.money import MAX_USD, NANOS_PER_USD
+from proxy.money import MAX_NANOS
 
 ENOUGH_TASKS = 5
 REMEMBERED_TASKS = 1000
 HEADROOM = 2  # a confirmed task's limit is this many times the high estimate
-MAX_NANOS = MAX_USD * NANOS_PER_USD
 _UNTESTED_SPREAD = 3
 
 

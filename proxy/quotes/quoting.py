@@ -11,7 +11,7 @@ from proxy.ledger.ledger import Ledger
 from proxy.ledger.quotes import Quote
 from proxy.metering.tariff import Tariff
 from proxy.money import optional_usd, usd
-from proxy.policy.offers import no_upstream
+from proxy.policy.offers import no_upstream, unpriced
 from proxy.quotes import planner
 from proxy.quotes.appraisal import Appraisal, appraise, level
 from proxy.quotes.estimator import REMEMBERED_TASKS
@@ -36,7 +36,7 @@ class Quoter:
         if not (upstreams := catalog.settings.serving(model)):
             return no_upstream(model)
         tariff = catalog.model(model, upstreams[0], self.clock()).tariff(None, False)
-        return tariff or Refusal("unpriced_model", f"{model!r} has no price. Give it one under `models`.")
+        return tariff or unpriced(model)
 
     async def fill_in(self, quote: Quote, enquiry: planner.Enquiry, tariff: Tariff) -> Appraisal:
         """Gives a blank quote its figures, and opens it. Storing it is left to the caller."""

@@ -11,7 +11,6 @@ from proxy.settings.section import Section, SettingError
 from proxy.settings.values import AnyCase, Count, Name, Names, Nanos, PositiveCount, Seconds, Share
 
 State = Literal["normal", "low", "critical", "exhausted"]
-STATES: tuple[State, ...] = ("normal", "low", "critical", "exhausted")
 _DEFAULT_RULES: dict[State, dict[str, Any]] = {
     "low": {"at": 0.7, "downgrade": 1},
     "critical": {"at": 0.9, "downgrade": 2, "forbid_tools": ("side_effects",)},

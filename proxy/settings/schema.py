@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -60,12 +60,13 @@ class Settings(Section):
         return {key: name for name, team in reversed(self.teams.items()) for key in team.keys}
 
     @cached_property
-    def has_pools(self) -> bool:
-        return any(upstream.max_in_flight_tokens for upstream in self.upstreams.values())
-
-    @cached_property
     def dearest_tool_nanos(self) -> int:
         return max((tool.nanos for tool in self.tools.values()), default=0)
+
+    def replacing(self, **sections: Any) -> "Settings":
+        """Unchecked. Not `model_copy`, which would keep the answers that these settings have cached."""
+        kept = {name: getattr(self, name) for name in Settings.model_fields}
+        return Settings.model_construct(**kept | sections)
 
     def period(self, account: Account, at_ms: int) -> Period:
         """Of everyone's budget or a team's."""

@@ -71,8 +71,6 @@ def _budget_gauges(budgets: list[BudgetGauge]) -> list[Metric]:
 
 
 class Metrics:
-    CONTENT_TYPE = CONTENT_TYPE
-
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         self._labels = Labels()

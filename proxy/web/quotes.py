@@ -57,7 +57,11 @@ async def create_quote(request: web.Request) -> web.Response:
 
 @routes.get("/api/quotes")
 async def list_quotes(request: web.Request) -> web.Response:
-    return web.json_response(await awaiting(await Visit.of(request)))
+    visit = await Visit.of(request)
+    visit.need_team_key("read quotes")
+    now_ms, paging = visit.services.clock(), visit.paging
+    page = await visit.services.ledger.look_up(lambda db: quotes.awaiting(db, visit.team, now_ms, paging))
+    return web.json_response({"quotes": [as_json(quote) for quote in page.items], "next": page.next})
 
 
 @routes.get("/api/quotes/accuracy")
@@ -84,15 +88,7 @@ async def cancel_quote(request: web.Request) -> web.Response:
     return web.Response(status=204)
 
 
-async def awaiting(visit: Visit) -> Json:
-    """A page of the quotes that can be confirmed."""
-    visit.need_team_key("read quotes")
-    now_ms, paging = visit.services.clock(), visit.paging
-    page = await visit.services.ledger.look_up(lambda db: quotes.awaiting(db, visit.team, now_ms, paging))
-    return {"quotes": [as_json(quote) for quote in page.items], "next": page.next}
-
-
-async def confirm(visit: Visit, quote_id: str, nanos: int | None = None, task_id: str = "") -> Json:
+async def confirm(visit: Visit, quote_id: str, nanos: int | None, task_id: str = "") -> Json:
     """The task and its key, which is null if the task has one already."""
     who, key, settings = _answerer(visit), keys.new_key(), visit.services.settings
     task = await visit.services.ledger.write(

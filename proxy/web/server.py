@@ -1,15 +1,14 @@
 """Starting a proxy, and ending it with every call settled."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 
+from proxy.clock import now_ms
 from proxy.gateway.gateway import Gateway
 from proxy.gateway.identity import Access, Identity
 from proxy.gateway.upstreams import is_loopback
@@ -23,20 +22,15 @@ from proxy.settings.schema import Settings
 from proxy.telemetry.telemetry import Telemetry
 from proxy.text import storable
 from proxy.web.app import create_app
-from proxy.web.insight import total_for_ever
 from proxy.web.services import Services
+from proxy.web.upkeep import prune_for_ever, total_for_ever
 
 DRAIN_SECONDS = 900  # a longer call is cut short, and charged by estimate
 GRACE_SECONDS = 3  # for requests that are not yet, or no longer, with the gateway
-PRUNE_SECONDS = 60
 
 
 class StartError(Exception):
     pass
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +72,7 @@ async def running(options: Options) -> AsyncIterator[Running]:
         gateway = Gateway(live, ledger, identity, telemetry, options.clock)
         stack.push_async_callback(gateway.upstreams.close)
         services = Services(live, ledger, identity, gateway, telemetry, options.clock)
-        upkeep = _prune_for_ever(services), total_for_ever(services)
+        upkeep = prune_for_ever(services), total_for_ever(services)
         for chore in (gateway.watch_for_ever(), live.follow(lambda: _note_reload(services)), *upkeep):
             stack.callback(asyncio.create_task(chore).cancel)
 
@@ -121,11 +115,3 @@ async def _note_reload(services: Services) -> None:
     target = storable(str(services.live.path))
     with suppress(RefusedError):  # the log has it
         await services.ledger.write(lambda books: steering.audit(books, "", "file", "reload", target))
-
-
-async def _prune_for_ever(services: Services) -> None:
-    while True:
-        days, has_more = services.settings.retention_days, False
-        with suppress(RefusedError):
-            has_more = bool(days) and await services.ledger.write(partial(steering.prune, days=days or 0))
-        await asyncio.sleep(0.05 if has_more else PRUNE_SECONDS if days else 1)

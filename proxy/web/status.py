@@ -29,11 +29,9 @@ routes = web.RouteTableDef()
 async def list_budgets(request: web.Request) -> web.Response:
     visit = await Visit.of(request)
     services, settings, team = visit.services, visit.services.settings, visit.team
-    if visit.caller.task and team:
+    if (task_id := visit.caller.task) and team:
         quota = settings.terms(team, "").task
-        [(task, balance)] = await services.ledger.look_up(
-            lambda db: views.with_balances(db, views.lineage(db, team, visit.caller.task)[:1])
-        )
+        task, balance = await services.ledger.look_up(lambda db: views.task_view(db, team, task_id))
         budgets = [shapes.budget(balance, quota, task_limit_nanos(task, quota), settings)]
     else:
         periods = await services.ledger.look_up(lambda db: current_periods(db, settings, team, services.clock()))

@@ -10,7 +10,7 @@ from proxy.balances import Account
 from proxy.ledger import steering, views
 from proxy.ledger.books import Books, Entry
 from proxy.ledger.trees import Claim
-from proxy.money import MAX_USD, NANOS_PER_USD, dollars
+from proxy.money import MAX_NANOS, MAX_USD, dollars
 from proxy.policy.aftermath import remember_failure
 from proxy.policy.budgets import enforced, exceeded
 from proxy.records import FAILURE_LABELS, ToolCall
@@ -38,7 +38,7 @@ async def list_tasks(request: web.Request) -> web.Response:
 async def create_task(request: web.Request) -> web.Response:
     visit = await Visit.of(request)
     fields, team = await visit.fields("id", "usd", "parent"), visit.one_team()
-    task_id, nanos = name_in(fields, "id") or f"task-{secrets.token_hex(8)}", nanos_in(fields)
+    task_id, nanos = name_in(fields, "id") or steering.new_task_id(), nanos_in(fields)
     quota = visit.services.settings.terms(team, "").task.nanos
     if nanos is not None and quota is not None and nanos > quota:
         visit.need_admin(f"give a task more than its quota of {dollars(quota)}")
@@ -120,9 +120,7 @@ async def report_tool_call(request: web.Request) -> web.Response:
 
 
 async def task_json(visit: Visit, team: str, task_id: str) -> Json:
-    [view] = await visit.services.ledger.look_up(
-        lambda db: views.with_balances(db, views.lineage(db, team, task_id)[:1])
-    )
+    view = await visit.services.ledger.look_up(lambda db: views.task_view(db, team, task_id))
     return shapes.task(view, visit.services.settings)
 
 
@@ -130,7 +128,7 @@ def _check_charge(visit: Visit, books: Books, charged: ToolCall) -> None:
     """Raising undoes the charge. Unchecked, any key could use up everyone's budget by its word alone."""
     settings, caller, nanos = visit.services.settings, visit.caller, charged.cost_nanos
     standing = books.standing(Entry(Account(charged.team, charged.task, charged.agent), books.now_ms))
-    if any(balance.spent_nanos > MAX_USD * NANOS_PER_USD for balance in standing.balances):
+    if any(balance.spent_nanos > MAX_NANOS for balance in standing.balances):
         raise invalid(f"`usd`: a budget's spend may come to at most {MAX_USD:,} dollars.")
     for budget in enforced(standing, settings.terms(charged.team, charged.agent), settings):
         binds = caller.task or (budget.balance.account.scope == "team" and not caller.is_admin)
@@ -141,12 +139,8 @@ def _check_charge(visit: Visit, books: Books, charged: ToolCall) -> None:
 
 
 def _reported(visit: Visit, task: tuple[str, str], fields: Json) -> ToolCall:
-    tool, nanos, failure, latency = (
-        name_in(fields, "tool"),
-        nanos_in(fields),
-        name_in(fields, "failure"),
-        fields.get("latency_ms"),
-    )
+    tool, nanos = name_in(fields, "tool"), nanos_in(fields)
+    failure, latency = name_in(fields, "failure"), fields.get("latency_ms")
     if not tool:
         raise invalid("`tool` is required.")
     if latency is not None and not (type(latency) in (int, float) and 0 <= latency <= MAX_LATENCY_MS):

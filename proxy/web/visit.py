@@ -88,11 +88,11 @@ class Visit:
         return fields
 
 
-def nanos_in(fields: Json, key: str = "usd") -> int | None:
+def nanos_in(fields: Json) -> int | None:
     try:
-        return None if fields.get(key) is None else parse_nanos(fields[key])
+        return None if fields.get("usd") is None else parse_nanos(fields["usd"])
     except ValueError as error:
-        raise invalid(f"`{key}`: {error}.") from None
+        raise invalid(f"`usd`: {error}.") from None
 
 
 def name_in(fields: Json, key: str) -> str:

@@ -49,8 +49,12 @@ def data_of(event: bytes) -> bytes:
 
 
 def render(events: Iterable[Json]) -> bytes:
-    named = (f"event: {event.get('type')}\n" * ("type" in event) + f"data: {to_json(event)}\n\n" for event in events)
-    return "".join(named).encode()
+    lines = []
+    for event in events:
+        if "type" in event:
+            lines.append(f"event: {event['type']}\n")
+        lines.append(f"data: {to_json(event)}\n\n")
+    return "".join(lines).encode()
 
 
 def _last_end(data: bytes | bytearray, start: int, stop: int) -> int:

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from aiohttp import web
 
 from proxy.money import dollars, exact_usd
-from proxy.text import fingerprint, timestamp
+from proxy.text import fingerprint, latency, timestamp
 from proxy.web.services import SERVICES
 
 if TYPE_CHECKING:
@@ -45,10 +45,6 @@ def _span(ms: int) -> str:
     return next((f"{ms // size} {unit}" for unit, size in _UNITS_MS.items() if ms >= size), "0 s")
 
 
-def _latency(ms: int) -> str:
-    return f"{ms} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
-
-
 def _clock(at_ms: int, zone: str, now_ms: int) -> str:
     at, now = (datetime.fromtimestamp(ms // 1000, ZoneInfo(zone)) for ms in (at_ms, now_ms))
     return f"{at:%H:%M:%S}" if at.date() == now.date() else f"{at.day} {at:%b %H:%M}"
@@ -76,6 +72,6 @@ def _environment() -> "Environment":
         "timestamp": timestamp,
         "clock": _clock,
         "span": _span,
-        "latency": _latency,
+        "latency": latency,
     }
     return environment

@@ -1,0 +1,32 @@
+"""The ledger's chores, which run beside the calls."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from proxy.ledger import steering, totals
+from proxy.refusal import RefusedError
+from proxy.web.services import Services
+
+IDLE_SECONDS = 1  # between looks for work
+PRUNE_SECONDS = 60
+
+
+async def total_for_ever(services: Services) -> None:
+    """Keeps the hourly totals close behind the calls."""
+    await asyncio.sleep(IDLE_SECONDS)
+    while True:
+        due = []
+        with suppress(RefusedError):
+            due = await services.ledger.report(lambda db: totals.instalments(db, services.clock()))
+            for instalment in due:
+                await services.ledger.write(instalment.add)
+        await asyncio.sleep(0 if due else IDLE_SECONDS)
+
+
+async def prune_for_ever(services: Services) -> None:
+    while True:
+        days, has_more = services.settings.retention_days, False
+        with suppress(RefusedError):
+            has_more = bool(days) and await services.ledger.write(partial(steering.prune, days=days or 0))
+        await asyncio.sleep(0.05 if has_more else PRUNE_SECONDS if days else IDLE_SECONDS)
