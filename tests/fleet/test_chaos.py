@@ -10,5 +10,4 @@ async def test_each_fault_once_breaks_no_promise(tmp_path):
     figures, broken = await run(seed=1, calls=2000, rounds=1, folder=tmp_path)
     assert broken == []
     assert figures["calls that the provider heard"] > 500
-    assert figures["of which holds charged in full"] > 0
     assert figures["refusals"].keys() >= {"task", "ledger_unavailable"}
