@@ -2,27 +2,41 @@
 
 import asyncio
 import time
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 import aiohttp
 from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 
 from proxy.gateway.inbound import INLINE_BYTES, Inbound
-from proxy.gateway.upstreams import NEVER_CONNECTED, reply_headers
+from proxy.gateway.upstreams import reply_headers
 from proxy.policy.case import Grant
 from proxy.refusal import Refusal
 from proxy.usage import Reading
 from proxy.wires import sse
+from proxy.wires.body import Json
 from proxy.wires.fields import parse_object
 from proxy.wires.stream import StreamMeter
 from proxy.wires.wire import ConversationWire, generated_text
 
+MAX_KEPT_BYTES = 256 << 20  # of a reply that is read whole; the largest batch of embeddings fits
 LINGER_SECONDS = 2  # for what a provider sends after its last event
 _UNREACHABLE = Refusal("upstream_unreachable", "The provider could not be reached, so nothing was spent. Retry.")
 _BROKEN = Refusal("upstream_unreachable", "The provider's connection broke before its reply was whole. Retry.")
 _SILENT = Refusal("upstream_timeout", "The provider was silent for longer than its `silence_seconds`. Retry.")
+
+
+class Upload(aiohttp.BytesPayload):
+    """A request's body. Until it begins to leave, the provider has nothing to bill."""
+
+    has_begun = False
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        self.has_begun = True
+        await super().write_with_length(writer, content_length)
 
 
 class Exchange:
@@ -34,6 +48,7 @@ class Exchange:
         self.was_heard = False  # the provider may have had the request
         self.fault: Refusal | None = None
         self.caller_left = False
+        self.is_garbled = False  # a plain reply that is no JSON object, as when it ends early with no sign of that
         self.objection: str | None = None  # to a tool that the model called
         self.meter: StreamMeter | None = None
         self.headers: CIMultiDict[str] = CIMultiDict()
@@ -55,11 +70,10 @@ class Exchange:
         return self._response is not None
 
     async def relay(
-        self, sending: Awaitable[aiohttp.ClientResponse], our_headers: Callable[[], Mapping[str, str]]
+        self, upload: Upload, sending: Awaitable[aiohttp.ClientResponse], our_headers: Callable[[], Mapping[str, str]]
     ) -> None:
         try:
             async with self._interruption:
-                self.was_heard = True
                 reply = self._reply = await sending
                 self.status, self.headers = reply.status, reply_headers(reply)
                 wire = self._inbound.wire
@@ -67,13 +81,15 @@ class Exchange:
                     await self._relay_stream(reply, wire, our_headers)
                 else:
                     await self._read_whole(reply)
-        except NEVER_CONNECTED:
-            self.was_heard, self.fault = False, _UNREACHABLE
+        except aiohttp.ConnectionTimeoutError:
+            self.fault = _UNREACHABLE
         except TimeoutError:
             self.fault = None if self.caller_left or self.reading.finished else _SILENT
         except (aiohttp.ClientError, OSError):
-            self.fault = None if self.caller_left or self.reading.finished else _BROKEN
+            if not (self.caller_left or self.reading.finished):
+                self.fault = _BROKEN if upload.has_begun else _UNREACHABLE
         finally:
+            self.was_heard = upload.has_begun or self.status > 0
             if self._reply and not (self.reading.finished and self._response is not None and not self.caller_left):
                 self._reply.release()  # which hangs up, unless the reply is whole
         self.objection = self._object(self.reading)
@@ -84,6 +100,8 @@ class Exchange:
         is_silent = now - self._heard_at > self._grant.offer.upstream.silence_seconds
         if (self.caller_left or is_silent) and not self._interruption.expired():
             self._interruption.reschedule(0)
+        elif self._reply:
+            _fail_if_malformed(self._reply)
 
     def output_text(self) -> str:
         return self.meter.output_text() if self.meter else generated_text(b"".join(self._kept))
@@ -97,7 +115,7 @@ class Exchange:
         assert isinstance(wire, ConversationWire) and request is not None, "only a stream gets this far"
         with suppress(aiohttp.ClientError, OSError):
             response = await self._begin_reply(our_headers) if self._response is None else self._response
-            await response.write(b"" if self.objection else b"".join(self._kept))
+            await response.write(b"".join(self._kept))
             if cut:
                 await response.write(sse.render([wire.error_event(cut)]))
                 if request.transport:
@@ -111,6 +129,14 @@ class Exchange:
         assert self._response is not None
         return self._response
 
+    async def end_with(self, events_instead_of: Callable[[Json], bytes]) -> web.StreamResponse:
+        """Ends a stream that has begun with other events than its tool calls."""
+        assert self._reply and self._response is not None
+        self._reply.release()
+        with suppress(aiohttp.ClientError, OSError):
+            await self._response.write(events_instead_of(parse_object(sse.data_of(self._kept[0]))))
+        return self._response
+
     def _is_stream(self, reply: aiohttp.ClientResponse) -> bool:
         """A client that asked for a stream reads it as one, however it is labelled, unless that is as JSON."""
         kind = reply.content_type
@@ -119,11 +145,18 @@ class Exchange:
     async def _read_whole(self, reply: aiohttp.ClientResponse) -> None:
         while piece := await reply.content.readany():
             self._heard_at = time.monotonic()
-            self._kept.append(piece)
+            self._keep(piece, reply)
         if self.status < 300:
-            data = b"".join(self._kept)
+            data = b"".join(self._kept).removeprefix(BOM_UTF8)
             parsed = parse_object(data) if len(data) <= INLINE_BYTES else await asyncio.to_thread(parse_object, data)
+            self.is_garbled = not parsed
             self._inbound.wire.read_reply(parsed, self.reading)
+
+    def _keep(self, piece: bytes, reply: aiohttp.ClientResponse) -> None:
+        if self._response is None and reply.content.total_bytes > MAX_KEPT_BYTES:
+            self._kept.clear()
+            raise ConnectionAbortedError(f"the reply is longer than {MAX_KEPT_BYTES >> 20} MiB")
+        self._kept.append(piece)
 
     async def _relay_stream(
         self, reply: aiohttp.ClientResponse, wire: ConversationWire, our_headers: Callable[[], Mapping[str, str]]
@@ -136,17 +169,33 @@ class Exchange:
         is_live = inbound.request is not None and not self._grant.edits.forbidden_tools and not reply.content.is_eof()
         if is_live:
             await self._pass_on(self._begin_reply(our_headers()))
+            if self._grant.bar:
+                await self._relay_all_but_calls(reply, meter)
+                return
         while True:
             piece = await reply.content.readany()
             self._heard_at = time.monotonic()
             events = meter.feed(piece)
-            is_last = not piece or (is_live and (reading.finished or bool(reading.tool_uses and self._object(reading))))
+            is_last = not piece or (is_live and reading.finished)
             if self._response is None or is_last:
-                self._kept.append(events + meter.feed(b"") if piece and is_last else events)
+                self._keep(events + meter.feed(b"") if piece and is_last else events, reply)
             elif events:
                 await self._pass_on(self._response.write(events))
             if is_last:
                 return
+
+    async def _relay_all_but_calls(self, reply: aiohttp.ClientResponse, meter: StreamMeter) -> None:
+        """A model can call a forbidden tool that it was not offered, so all from its first tool call on is kept."""
+        assert self._response is not None
+        framer, reading = sse.Framer(), self.reading
+        while not reading.finished and (piece := await reply.content.readany()):
+            self._heard_at = time.monotonic()
+            for event in map(meter.feed, sse.split(framer.feed(piece))):
+                if reading.tool_uses or reading.finished:
+                    self._kept.append(event)
+                elif event:
+                    await self._pass_on(self._response.write(event))
+        self._kept.append(meter.feed(framer.flush()) + meter.feed(b""))
 
     async def _begin_reply(self, our_headers: Mapping[str, str]) -> web.StreamResponse:
         assert self._inbound.request is not None
@@ -161,3 +210,10 @@ class Exchange:
         except ConnectionError:
             self.caller_left = True
             raise
+
+
+def _fail_if_malformed(reply: aiohttp.ClientResponse) -> None:
+    """aiohttp hangs up on a malformed chunk, but leaves the body's reader waiting."""
+    protocol = reply.connection.protocol if reply.connection else None
+    if protocol and protocol.exception() and not reply.content.is_eof():
+        reply.content.set_exception(aiohttp.ClientPayloadError())

@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import quote
 
 from aiohttp import web
@@ -13,7 +13,7 @@ from proxy.money import exact_usd
 from proxy.policy.case import Answer
 from proxy.refusal import Refusal
 from proxy.usage import Usage
-from proxy.wires.body import to_json
+from proxy.wires.body import Json, to_json
 from proxy.wires.wire import ConversationWire, Wire
 
 RETRY_AFTER_SECONDS = 2
@@ -50,25 +50,35 @@ def own(verdict: Answer | Refusal, flight: Flight) -> web.Response:
 
 async def conclude(exchange: Exchange, flight: Flight) -> web.StreamResponse:
     """The provider's reply, or what is left of it; or ours, where that can't be passed on."""
-    if exchange.objection and not exchange.has_begun_replying:
+    if exchange.objection and exchange.has_begun_replying:
+        return await exchange.end_with(partial(_words, f"\n\n{exchange.objection}", flight))
+    if exchange.objection:
         return _say(exchange.objection, flight)
     if exchange.fault and not exchange.meter:
         return own(exchange.fault, flight)
     if not exchange.status:
         return web.Response(status=flight.call.status)  # to a caller that has left
-    cut = Refusal("forbidden", exchange.objection) if exchange.objection else exchange.fault
-    return await exchange.deliver(budget_headers(flight, with_cost=not exchange.meter), cut)
+    return await exchange.deliver(budget_headers(flight, with_cost=not exchange.meter), exchange.fault)
 
 
 def _say(text: str, flight: Flight) -> web.Response:
     """An ordinary reply, in place of a model's."""
-    call, wire, is_stream = flight.call, flight.inbound.wire, flight.case.facts.stream
+    is_stream = flight.case.facts.stream
+    content_type = "text/event-stream" if is_stream else "application/json"
+    headers = budget_headers(flight, with_cost=not is_stream)
+    return web.Response(body=_words(text, flight), content_type=content_type, headers=headers)
+
+
+def _words(text: str, flight: Flight, instead_of: Json | None = None) -> bytes:
+    call, wire = flight.call, flight.inbound.wire
     assert isinstance(wire, ConversationWire), "policy has no words for the other wires"
     usage = Usage(call.input_tokens, call.output_tokens, call.cache_read_tokens, call.cache_write_tokens)
     reply = wire.text_reply(text, call.id, call.model or call.requested_model, usage)
-    body = wire.text_stream(reply, flight.inbound.body) if is_stream else to_json(reply).encode()
-    content_type = "text/event-stream" if is_stream else "application/json"
-    return web.Response(body=body, content_type=content_type, headers=budget_headers(flight, with_cost=not is_stream))
+    if instead_of and call.stored_id:
+        reply["id"] = call.stored_id  # SDKs reject a stream whose id changes
+    if flight.case.facts.stream or instead_of:
+        return wire.text_stream(reply, flight.inbound.body, instead_of)
+    return to_json(reply).encode()
 
 
 @lru_cache(256)

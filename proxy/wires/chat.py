@@ -53,6 +53,8 @@ class Chat(ConversationWire):
                 block.call_id = _answered_id(message)
             elif kind == "assistant":
                 facts.blocks += [_call_block(index, call) for call in _calls_of(message)]
+            if "name" in message:  # which is in the prompt, but in no block
+                facts.allowance_tokens += len(to_json(message["name"]))
             if not _USUAL_KEYS.issuperset(message):
                 facts.blocks.append(Block("parameters", index, to_json(without(message, *_USUAL_KEYS))))
                 facts.provider_bound |= any(message.get(key) for key in _SEALED_KEYS)
@@ -133,10 +135,13 @@ class Chat(ConversationWire):
             },
         }
 
-    def text_stream(self, reply: Json, body: Body) -> bytes:
+    def text_stream(self, reply: Json, body: Body, instead_of: Json | None = None) -> bytes:
         chunk = without(reply, "usage") | {"object": "chat.completion.chunk"}
+        delta = reply["choices"][0]["message"]
+        if instead_of and not any(object_at(each, "delta").get("role") for each in objects_at(instead_of, "choices")):
+            delta = without(delta, "role")  # it was sent already, and SDKs would join the two
         events = [
-            chunk | {"choices": [{"index": 0, "delta": reply["choices"][0]["message"], "finish_reason": None}]},
+            chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
             chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
         ]
         if object_at(body.fields, "stream_options").get("include_usage"):

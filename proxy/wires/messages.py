@@ -171,17 +171,18 @@ class Messages(ConversationWire):
             },
         }
 
-    def text_stream(self, reply: Json, body: Body) -> bytes:
+    def text_stream(self, reply: Json, body: Body, instead_of: Json | None = None) -> bytes:
         ending = {"stop_reason": "end_turn", "stop_sequence": None}
+        index = count_at(instead_of or {}, "index")
         events: list[Json] = [
             {"type": "message_start", "message": reply | {"content": [], "stop_reason": None}},
-            {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
-            {"type": "content_block_delta", "index": 0, "delta": reply["content"][0] | {"type": "text_delta"}},
-            {"type": "content_block_stop", "index": 0},
+            {"type": "content_block_start", "index": index, "content_block": {"type": "text", "text": ""}},
+            {"type": "content_block_delta", "index": index, "delta": reply["content"][0] | {"type": "text_delta"}},
+            {"type": "content_block_stop", "index": index},
             {"type": "message_delta", "delta": ending, "usage": reply["usage"]},
             {"type": "message_stop"},
         ]
-        return sse.render(events)
+        return sse.render(events[1:] if instead_of else events)
 
     def error(self, refusal: Refusal) -> Json:
         kind = _ERROR_TYPES.get(refusal.status, "invalid_request_error")

@@ -144,22 +144,24 @@ class Responses(ConversationWire):
             },
         }
 
-    def text_stream(self, reply: Json, body: Body) -> bytes:
+    def text_stream(self, reply: Json, body: Body, instead_of: Json | None = None) -> bytes:
         [message] = reply["output"]
         [part] = message["content"]
-        place = {"item_id": message["id"], "output_index": 0, "content_index": 0}
+        index, first = (count_at(instead_of or {}, key) for key in ("output_index", "sequence_number"))
+        place = {"item_id": message["id"], "output_index": index, "content_index": 0}
         begun = {"status": "in_progress"}
         events = [
             {"type": "response.created", "response": reply | begun | {"output": [], "usage": None}},
-            {"type": "response.output_item.added", "output_index": 0, "item": message | begun | {"content": []}},
+            {"type": "response.output_item.added", "output_index": index, "item": message | begun | {"content": []}},
             {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
             {"type": "response.output_text.delta", **place, "delta": part["text"], "logprobs": []},
             {"type": "response.output_text.done", **place, "text": part["text"], "logprobs": []},
             {"type": "response.content_part.done", **place, "part": part},
-            {"type": "response.output_item.done", "output_index": 0, "item": message},
+            {"type": "response.output_item.done", "output_index": index, "item": message},
             {"type": "response.completed", "response": reply},
         ]
-        return sse.render(event | {"sequence_number": number} for number, event in enumerate(events))
+        numbered = enumerate(events[1:] if instead_of else events, first)
+        return sse.render(event | {"sequence_number": number} for number, event in numbered)
 
     def error_event(self, refusal: Refusal) -> Json:
         return {"type": "error", "code": refusal.code, "message": refusal.message} | self.error(refusal)

@@ -1,6 +1,6 @@
 """Server-sent events: where they end, and what they carry."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from proxy.wires.body import Json, to_json
 
@@ -41,6 +41,13 @@ def spans_with(events: bytes, needles: Iterable[bytes]) -> list[tuple[int, int]]
             start, end = _last_end(events, end, found) or end, _next_end(events, found)
             starts[end] = start
     return [(starts[end], end) for end in sorted(starts)]
+
+
+def split(events: bytes) -> Iterator[bytes]:
+    end = 0
+    while end < len(events):
+        start, end = end, _next_end(events, end)
+        yield events[start:end]
 
 
 def data_of(event: bytes) -> bytes:

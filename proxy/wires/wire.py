@@ -105,8 +105,8 @@ class ConversationWire(Wire):
         """An ordinary answer that no model wrote."""
 
     @abstractmethod
-    def text_stream(self, reply: Json, body: Body) -> bytes:
-        """A `text_reply` as events."""
+    def text_stream(self, reply: Json, body: Body, instead_of: Json | None = None) -> bytes:
+        """A `text_reply` as events. They can go on a stream that has begun, `instead_of` its first tool call."""
 
     @abstractmethod
     def _limit_output(self, fields: Json, limit: int, dialect: Dialect) -> None: ...

@@ -1,10 +1,8 @@
 """A forbidden tool call never reaches the caller, whatever the model answers."""
 
 import json
-from contextlib import suppress
 
 import pytest
-from aiohttp import ClientPayloadError
 
 from tests.support.conduct import (
     DOLLAR,
@@ -19,8 +17,7 @@ from tests.support.conduct import (
     spend,
     tool_calls,
 )
-from tests.support.histories import Step, User, request
-from tests.support.rig import PATHS
+from tests.support.histories import Step, User
 
 DELETE = [User("Tidy up. [mock tool=delete_rows]")]
 
@@ -63,24 +60,25 @@ async def test_it_is_allowed_until_the_budget_is_critical_and_again_after_an_app
 @every_wire
 @plain_and_streamed
 async def test_one_that_was_never_offered_is_held_back_too(critical, wire, stream):
-    rig, received = await critical(), b""
-    body = request(wire, [User("[mock tool=delete_rows out=3 pace=0.002]")], stream=stream)
-    async with rig.session.post(rig.url + PATHS[wire], json=body, headers={"X-Task-Id": "t"}) as reply:
-        with suppress(ClientPayloadError):  # a stream that has begun can only be cut
-            async for piece in reply.content.iter_any():
-                received += piece
-    assert b'"delete_rows"' not in received
-    assert "block_tool" in (await rig.calls())[0]["actions"] and await tool_calls(rig) == []
+    rig = await critical()
+    for name, reaches in (("delete_rows", []), ("read_rows", ["read_rows"])):
+        history = [User(f"[mock tool={name} out=3 pace=0.002]")]
+        text, called = await ask_sdk(rig, wire, stream, history, tools=["read_rows"])
+        assert (called, "held back" in text) == (reaches, not reaches)
+    blocked, _ = await rig.calls()
+    assert "block_tool" in blocked["actions"] and (blocked["outcome"], blocked["estimated"]) == ("ok", False)
+    assert [each["tool"] for each in await tool_calls(rig)] == ["read_rows"]
 
 
-async def test_a_name_that_comes_in_pieces_beside_an_allowed_call_is_seen(critical):
+@pytest.mark.parametrize("offered", [OFFERED, ["read_rows"]])
+async def test_a_name_that_comes_in_pieces_beside_an_allowed_call_is_seen(critical, offered):
     rig = await critical()
     pieces = [(0, "a", "read_rows"), (1, "b", "del"), (1, None, "ete_rows")]
     calls = [{"index": index, "id": id, "function": {"name": name}} for index, id, name in pieces]
     events = [json.dumps({"choices": [{"index": 0, "delta": {"tool_calls": [call]}}]}) for call in calls]
     await rig.script("".join(f"data: {each}\n\n" for each in [*events, "[DONE]"]), "text/event-stream", piece=7)
-    reply = await send(rig, "chat", DELETE, tools=OFFERED, stream=True)
-    assert "block_tool" in reply.actions and b"tool_calls" not in reply.body
+    reply = await send(rig, "chat", DELETE, tools=offered, stream=True)
+    assert b"held back" in reply.body and b"tool_calls" not in reply.body
 
 
 @pytest.mark.parametrize("wire", ["chat", "responses"])

@@ -55,7 +55,8 @@ async def ask_sdk(rig, wire, stream, history, headers=None, **fields):
     if wire == "messages":
         async with anthropic.AsyncAnthropic(base_url=rig.url, **options) as client:
             content = (await _reply(client.messages, body, stream, "get_final_message")).content
-        return content[0].text, [part.name for part in content if part.type == "tool_use"]
+        text = "".join(part.text for part in content if part.type == "text")
+        return text, [part.name for part in content if part.type == "tool_use"]
     async with openai.AsyncOpenAI(base_url=f"{rig.url}/v1", **options) as client:
         if wire == "responses":
             reply = await _reply(client.responses, body, stream, "get_final_response")
@@ -63,6 +64,7 @@ async def ask_sdk(rig, wire, stream, history, headers=None, **fields):
         for tool in body.get("tools", []):
             tool["function"]["strict"] = True  # the SDK's stream helper takes no others
         message = (await _reply(client.chat.completions, body, stream, "get_final_completion")).choices[0].message
+        assert message.role == "assistant"
         return message.content, [call.function.name for call in message.tool_calls or []]
 
 
