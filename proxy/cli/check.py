@@ -26,7 +26,7 @@ def check(file: Annotated[Path, typer.Argument(envvar="SPENDGATE_CONFIG", help="
         console.width = 1000  # a row stays on one line, for grep and diff
     for title, headings, rows in overview(settings):
         columns = (Column(heading, overflow="fold") for heading in headings)
-        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
         for row in rows:
             table.add_row(*map(printable, row))
         console.print(title, style="bold")

@@ -109,7 +109,7 @@ def _reading(location: str | None) -> Iterator["Database"]:
     except LedgerError as error:
         fail(f"can't read the ledger: {error}")
     except RefusedError as error:
-        fail(error.refusal.message)
+        fail(error.refusal.message, 2 if error.refusal.code == "invalid_request" else 1)
 
 
 def _scope(db: "Database", team: str | None, task: str | None, since: str) -> "Scope":

@@ -30,10 +30,12 @@ def overview(settings: Settings) -> list[Listing]:
     names = dict.fromkeys([*settings.models, *_named_models(settings)])
     prices = [row for name in names for row in _prices(catalog, name)]
     chains: list[Row] = [(name, " > ".join(to)) for name in settings.models if (to := catalog.chain(name))]
+    stand_ins: list[Row] = [(name, entry.priced_as) for name, entry in settings.models.items() if entry.priced_as]
     listings = [
         Listing("Limits", ("of", "per", "limit"), list(_limits(settings))),
         Listing("Upstreams", ("name", "base URL", "dialect", "key", "models"), upstreams),
         Listing("Prices, in USD per million tokens", ("model", *_RATES, "window", "from"), prices),
+        Listing("Where no price is published", ("model", "is priced as"), stand_ins),
         Listing("Cheaper models", ("model", "moves to"), chains),
         Listing("Policy", ("state", "from", "downgrade", "output", "trim to", "forbids", "notice"), _policy(settings)),
         Listing("Other settings", ("key", "value"), _others(settings)),
@@ -118,7 +120,6 @@ def _named_models(settings: Settings) -> Iterator[str]:
 def _prices(catalog: Catalog, name: str) -> Iterator[Row]:
     entry, blank = catalog.entry(name), (NOTHING,) * (len(_RATES) + 1)
     if _is_pattern(name) and not entry.price:
-        yield name, *blank, f"genai-prices, else as {entry.priced_as}" if entry.priced_as else "genai-prices"
         return
     upstream = (catalog.settings.serving(name) or list(catalog.settings.upstreams))[0]
     model = catalog.model(name, upstream, now_ms())
@@ -126,7 +127,7 @@ def _prices(catalog: Catalog, name: str) -> Iterator[Row]:
     if tariff is None:
         yield name, *blank, "nowhere, so its calls are refused"
         return
-    source = "this file" if entry.price else f"as {entry.priced_as}" if tariff.estimated else "genai-prices"
+    source = "this file" if entry.price else f"as {entry.priced_as}" if tariff.estimated else "published"
     (_, *standard), *longer = _steps(tariff)
     yield name, *standard, _number(model.context_tokens), source
     yield from ((f"  {above}", *rates) for above, *rates in longer)

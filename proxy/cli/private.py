@@ -1,6 +1,7 @@
 """A proxy that lives as long as one program, and serves only that program's task."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -68,6 +69,8 @@ def _print_bill(ledger: str, task_id: str, since_ms: int) -> None:
         say("warning: no call reached the proxy. If the program used a model, it did so outside the budget.")
     elif troubles := _troubles(endings):
         say(troubles)
+    if ("refused", "budget_exceeded") in endings:
+        say(f"if this task's limit was the cause, run again with --task {shlex.quote(task_id)} and a larger --budget.")
 
 
 def _spend(view: views.TaskView) -> str:

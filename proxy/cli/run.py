@@ -27,7 +27,7 @@ def run(
     task: Annotated[
         str | None,
         typer.Option(
-            envvar="SPENDGATE_TASK", parser=_task_id, metavar="ID", help="If it exists, its earlier spend counts too."
+            envvar="SPENDGATE_TASK", parser=_task_id, metavar="ID", help="The task's id. Its earlier spend counts too."
         ),
     ] = None,
     config: Config = None,

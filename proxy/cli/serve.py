@@ -32,7 +32,15 @@ def serve(
             "--allow-keyless", envvar="SPENDGATE_ALLOW_KEYLESS", help="With no teams, listen beyond loopback anyway."
         ),
     ] = False,
-    log_level: Annotated[Level, typer.Option(envvar="SPENDGATE_LOG_LEVEL", case_sensitive=False)] = Level.info,
+    log_level: Annotated[
+        Level,
+        typer.Option(
+            envvar="SPENDGATE_LOG_LEVEL",
+            case_sensitive=False,
+            metavar="LEVEL",
+            help="debug, info (a line for each call), warning or error.",
+        ),
+    ] = Level.info,
 ) -> None:
     """Run the proxy."""
     from proxy.gateway.identity import Access

@@ -1,6 +1,7 @@
 """Running a command that starts a proxy."""
 
 from collections.abc import Coroutine
+from contextlib import closing
 from typing import Any, TypeVar
 
 from proxy.cli.terminal import fail, fail_with_faults
@@ -10,17 +11,18 @@ T = TypeVar("T")
 
 def run_proxy(main: Coroutine[Any, Any, T]) -> T:
     """A proxy that can't start ends the command with the cause."""
-    import uvloop
+    with closing(main):  # or Ctrl-C during the imports draws a warning that it was never awaited
+        import uvloop
 
-    from proxy.ledger.database import LedgerError
-    from proxy.settings.loader import QuotaFileError
-    from proxy.web.server import StartError
+        from proxy.ledger.database import LedgerError
+        from proxy.settings.loader import QuotaFileError
+        from proxy.web.server import StartError
 
-    try:
-        return uvloop.run(main)
-    except QuotaFileError as error:
-        fail_with_faults(error)
-    except LedgerError as error:
-        fail(f"can't open the ledger: {error}")
-    except StartError as error:
-        fail(str(error))
+        try:
+            return uvloop.run(main)
+        except QuotaFileError as error:
+            fail_with_faults(error)
+        except LedgerError as error:
+            fail(f"can't open the ledger: {error}")
+        except StartError as error:
+            fail(str(error))

@@ -13,7 +13,7 @@ from proxy.money import dollars, usd
 Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 AdminKey = Annotated[
     str | None,
-    typer.Option("--key", envvar=["SPENDGATE_ADMIN_KEY", "SPENDGATE_KEY"], metavar="KEY", help="The admin's."),
+    typer.Option("--key", envvar=["SPENDGATE_ADMIN_KEY", "SPENDGATE_KEY"], metavar="KEY", help="The admin key."),
 ]
 
 
@@ -29,13 +29,13 @@ def key() -> None:
 def approve(
     task: Task,
     nanos: Annotated[
-        int, typer.Option("--usd", parser=amount, metavar="USD", help="What to add; 0 only lifts a stop.")
+        int, typer.Option("--usd", parser=amount, metavar="USD", help="What to add; 0 only lifts a stop or a loop.")
     ],
     url: Url = DEFAULT_URL,
     key: AdminKey = None,
     team: Team = None,
 ) -> None:
-    """Add to a task's limit and let it go on. Takes the admin key."""
+    """Add to a task's limit and let it go on. Takes the admin key, if there is one."""
     reply = Client(url, key, team).request("POST", "tasks", task, "approve", body={"usd": usd(nanos)})
     typer.echo(f"Approved {dollars(nanos)} more for {printable(task)}: {_spend(reply)}.")
 

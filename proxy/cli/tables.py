@@ -18,6 +18,9 @@ from proxy.records import CONTEXT_BLOCKS, FAILURE_LABELS
 from proxy.text import latency
 
 _HEADINGS = ("Cost", "Calls", "OK", "Retries", "In", "Cached", "Out", "Latency", "Tools", "Input is mostly", "Failures")
+_TEXTS = ("Input is mostly", "Failures", "Refusals")
+# Left out, in this order, until a table fits its terminal.
+_DISPENSABLE = ("Latency", "Tools", "Input is mostly", "Retries", "Failures")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -28,11 +31,11 @@ def show_report(report: Report) -> None:
     nameless = "(model calls)" if report.by == "tool" else f"(no {report.by})"
     has_teams = len({row.team for row in report.rows}) > 1
     rows = [_cells((f"{row.team}/" if has_teams else "") + (row.key or nameless), row) for row in report.rows]
-    _show([(report.by.title(), *_HEADINGS), *rows, _cells("Total", report.total)], texts_at_end=2)
+    _show([(report.by.title(), *_HEADINGS), *rows, _cells("Total", report.total)])
 
 
 def show_tree(tree: Branch) -> None:
-    _show([("Task and step", *_HEADINGS), *_branch_rows(tree, "", "")], texts_at_end=2)
+    _show([("Task and step", *_HEADINGS), *_branch_rows(tree, "", "")])
 
 
 def show_advice(advice: Sequence[Advice]) -> None:
@@ -60,7 +63,7 @@ def show_replay(replay: Replay) -> None:
         for (team, name), each in replay.agents.items()
     ]
     headings = ("Agent", "Calls", "Downgraded", "Refused", "Cost", "Saved", "Refusals")
-    _show([headings, *rows, cells("Total", replay.total)], texts_at_end=1)
+    _show([headings, *rows, cells("Total", replay.total)])
     if replay.skipped:
         typer.echo(f"\nCalls left out, as they have no counts to judge by: {replay.skipped:,}.")
 
@@ -126,12 +129,34 @@ def _counted(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 
 
-def _show(rows: Sequence[Sequence[str]], texts_at_end: int) -> None:
+def _show(rows: Sequence[Sequence[str]]) -> None:
     """Not rich's table, which takes a millisecond for each row and cuts numbers short to fit."""
-    rows = [[printable(row[0]), *row[1:]] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    numbers = range(1, len(widths) - texts_at_end)
-    for row in rows:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        padded = [gaps[index] + cell if index in numbers else cell + gaps[index] for index, cell in enumerate(row)]
-        typer.secho("  ".join(padded).rstrip(), bold=row is rows[0] or None)
+    columns = {cells[0]: cells for cells in zip(*([printable(row[0]), *row[1:]] for row in rows), strict=True)}
+    widths = {heading: max(map(cell_len, cells)) for heading, cells in columns.items()}
+    hidden = _too_wide(widths)
+    texts = {rows[0][0], *_TEXTS}
+    shown = [
+        [_padded(cell, widths[heading], heading in texts) for cell in cells]
+        for heading, cells in columns.items()
+        if heading not in hidden
+    ]
+    for index, row in enumerate(zip(*shown, strict=True)):
+        typer.secho("  ".join(row).rstrip(), bold=index == 0 or None)
+    if hidden:
+        typer.secho("Some columns don't fit. Widen the terminal, or pipe this to less -S.", dim=True)
+
+
+def _too_wide(widths: dict[str, int]) -> list[str]:
+    if not sys.stdout.isatty():
+        return []
+    excess, hidden = sum(widths.values()) + 2 * (len(widths) - 1) - shutil.get_terminal_size().columns, []
+    for heading in _DISPENSABLE:
+        if excess > 0 and heading in widths:
+            excess -= widths[heading] + 2
+            hidden.append(heading)
+    return hidden
+
+
+def _padded(cell: str, width: int, is_text: bool) -> str:
+    gap = " " * (width - cell_len(cell))
+    return cell + gap if is_text else gap + cell

@@ -29,12 +29,18 @@ async def count_tokens(request: web.Request) -> web.Response:
 
 
 async def unknown(request: web.Request) -> web.Response:
-    paths = ", ".join(f"/v1{wire.path}" for wire in WIRES)
-    raise RefusedError(
-        "not_found",
-        f"There is no {request.method} {request.path[:200]}: what spendgate can't meter, it does not relay."
-        f" It meters POST to {paths}.",
-    )
+    raise RefusedError("not_found", f"There is no {request.method} {request.path[:200]}. {_hint(request.path)}")
+
+
+def _hint(path: str) -> str:
+    if path.startswith("/v1/v1/"):
+        return "This client adds /v1 itself: take it off the base URL."
+    if path.startswith(("/models", *(wire.path for wire in WIRES))):
+        return "End the client's base URL with /v1."
+    if path.startswith("/v1"):
+        paths = ", ".join(f"/v1{wire.path}" for wire in WIRES)
+        return f"What spendgate can't meter, it does not relay. It meters POST to {paths}."
+    return "Model calls go under /v1, tasks are at /api/tasks, and the web pages at /console."
 
 
 async def _free(request: web.Request) -> FreeRelay:

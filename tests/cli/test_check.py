@@ -27,6 +27,7 @@ def test_the_shipped_file_is_valid_and_draws_no_warning(checked):
     assert result.exit_code == 0
     assert {"everyone month (UTC) $500.00", "any caller task $5.00", "any caller call 16,384 output tokens"} < {*lines}
     assert "claude-opus-* claude-sonnet-5-5 > claude-haiku-5-5" in lines
+    assert "claude-opus-* claude-opus-5-5" in lines
     assert "warning" not in result.stdout
 
 

@@ -63,3 +63,16 @@ async def test_a_foreign_origin_is_always_refused(gate, teams, key):
         assert (preflight.status, preflight.headers.get("Access-Control-Allow-Origin")) == (403, None)
     assert (await rig.call(key=key, headers={"Origin": rig.url})).status == 200
     assert (await rig.bill())["count"] == 1
+
+
+async def test_a_wrong_path_names_the_likely_mistake(gate):
+    rig = await gate()
+    hints = {
+        "/chat/completions": "End the client's base URL with /v1",
+        "/v1/v1/messages": "take it off the base URL",
+        "/v1/images/generations": "can't meter",
+        "/": "/console",
+    }
+    for path, hint in hints.items():
+        reply = await rig.post(path, {})
+        assert reply.status == 404 and hint in reply.json["error"]["message"]
