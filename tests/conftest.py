@@ -7,6 +7,9 @@ from aiohttp import web
 
 from proxy.demo.provider import create_app
 from proxy.web.server import Options, running
+from tests.support.clock import Clock
+from tests.support.components import Postgres
+from tests.support.ledgers import sql
 from tests.support.rig import Rig, quota_file, spawned
 
 
@@ -34,6 +37,50 @@ async def listen(stack):
 async def provider(listen):
     """The simulated provider's URL."""
     return await listen(create_app())
+
+
+@pytest.fixture
+async def posts(listen, monkeypatch):
+    """What has reached the webhook that TEST_WEBHOOK_URL names."""
+    received = []
+
+    async def receive(request):
+        received.append(await request.json())
+        return web.Response()
+
+    app = web.Application()
+    app.router.add_post("/", receive)
+    monkeypatch.setenv("TEST_WEBHOOK_URL", await listen(app))
+    return received
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_database(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+def database(shared_database):
+    """The URL of an empty PostgreSQL database. Emptying one is much quicker than making one."""
+    sql(shared_database, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return shared_database
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+def ledger(request, tmp_path):
+    """A test that takes this runs once on each database."""
+    return str(tmp_path / "ledger.db") if request.param == "sqlite" else request.getfixturevalue("database")
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import time
 import pytest
 from aiohttp import web
 
-from tests.support.components import ROOT, Postgres, free_port
+from tests.support.components import ROOT, free_port
 from tests.support.conduct import DOLLAR, approve, every_wire, plain_and_streamed, send, spend
 from tests.support.histories import Said, Step, User
 from tests.support.rig import eventually
@@ -16,20 +16,6 @@ from tests.support.rig import eventually
 ASK = {"exhausted": "ask", "wait_seconds": 30}
 HOOK = {"webhook_url_env": "TEST_WEBHOOK_URL"}
 LOOP = [Step()] * 4
-
-
-@pytest.fixture
-async def posts(listen, monkeypatch):
-    received = []
-
-    async def receive(request):
-        received.append(await request.json())
-        return web.Response()
-
-    app = web.Application()
-    app.router.add_post("/", receive)
-    monkeypatch.setenv("TEST_WEBHOOK_URL", await listen(app))
-    return received
 
 
 async def all_told(rig, posts):
@@ -58,10 +44,8 @@ async def test_a_parked_call_runs_once_approved(gate, wire, stream):
     assert (reply.status, reply.headers["X-Budget-State"], (await rig.task())["awaits"]) == (200, "normal", None)
 
 
-@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-async def test_the_command_releases_a_call_parked_on_another_replica(gate, stack, database):
-    options = {"ledger": stack.enter_context(Postgres()).new_database()} if database == "postgres" else {}
-    rig, replica = [await gate(options, quotas=DOLLAR, policy=ASK) for _ in range(2)]
+async def test_the_command_releases_a_call_parked_on_another_replica(gate, ledger):
+    rig, replica = [await gate({"ledger": ledger}, quotas=DOLLAR, policy=ASK) for _ in range(2)]
     await spend(rig, 1)
     calls = await parked(rig)
     command = [sys.executable, "-m", "proxy", "approve", "t", "--usd", "1", "--url", replica.url]

@@ -1,7 +1,5 @@
 """What each state does to a call, and that its savings are real."""
 
-import time
-
 import pytest
 
 from tests.support.conduct import (
@@ -79,13 +77,12 @@ async def test_it_is_made_when_the_calls_that_are_left_repay_the_lost_cache(gate
     assert await talk.model() == "small"
 
 
-async def test_it_is_made_once_the_cache_has_gone_cold(gate):
-    now_ms = [int(time.time() * 1000)]
-    rig = await gate({"clock": lambda: now_ms[0]}, quotas=DOLLAR, models=CLOSE)
+async def test_it_is_made_once_the_cache_has_gone_cold(gate, clock):
+    rig = await gate({"clock": clock}, quotas=DOLLAR, models=CLOSE)
     talk = Talk(rig)
     assert [await talk.model(), await talk.model()] == ["big", "big"]
     await spend(rig, 0.65)
-    now_ms[0] += 3_600_000
+    clock.skip(3600)
     assert await talk.model() == "small"
 
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.keys import hash_of
-from tests.support.components import ROOT, Postgres
+from tests.support.components import ROOT
 from tests.support.rig import Rig, eventually
 
 PROVIDER_KEY, ADMIN_KEY, TEAM_KEY = "sk-the-providers-own-key", "the-admins-own-long-key", "sg-research"
@@ -90,6 +90,7 @@ async def test_the_budget_holds_whatever_the_file_says_and_the_bill_is_true(pupp
     assert errors.splitlines() == [
         f"spendgate: task job spent ${bill['usd']:.2f} of $0.10 in 4 calls: 8 tokens in (0 cached), 8,000 out.",
         "spendgate: 2 refused (budget_exceeded)",
+        "spendgate: if this task's limit was the cause, run again with --task job and a larger --budget.",
     ]
     assert {call["headers"]["Authorization"] for call in bill["calls"]} == {f"Bearer {PROVIDER_KEY}"}
 
@@ -117,11 +118,10 @@ async def test_a_task_that_is_run_again_keeps_its_spend(puppet, gate):
 
 
 @pytest.mark.slow
-async def test_the_bill_can_come_from_postgresql(puppet):
-    with Postgres() as server:
-        run = await puppet("--budget", "0", "--ledger", server.new_database())
-        await run.rig.call(key=run.key)
-        assert "1 refused (budget_exceeded)" in (await finish(run.process))[2]
+async def test_the_bill_can_come_from_postgresql(puppet, database):
+    run = await puppet("--budget", "0", "--ledger", database)
+    await run.rig.call(key=run.key)
+    assert "1 refused (budget_exceeded)" in (await finish(run.process))[2]
 
 
 async def test_a_call_that_outlives_the_program_is_on_the_bill(puppet):

@@ -1,7 +1,6 @@
 """`spendgate serve` as a process: how it starts, and how it ends."""
 
 import asyncio
-import os
 import signal
 import socket
 import subprocess
@@ -12,7 +11,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 
-from tests.support.components import ROOT, Postgres, free_port
+from tests.support.components import ROOT, environment, free_port
 from tests.support.ledgers import Link, count, nanos, sql
 from tests.support.rig import eventually, quota_file
 
@@ -25,7 +24,7 @@ def failure(tmp_path):
 
     def serve(*options):
         usual = ["--config", config, "--ledger", tmp_path / "ledger.db", "--port", "0"]
-        env = {name: value for name, value in os.environ.items() if not name.startswith("SPENDGATE_")}
+        env = environment()
         command = [sys.executable, "-m", "proxy", "serve", *usual, *options]
         done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=60)
         assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1), done.stderr
@@ -121,8 +120,8 @@ async def test_a_half_sent_request_does_not_keep_it_from_ending(spawn):
 
 
 @pytest.mark.slow
-async def test_a_database_that_hangs_does_not_keep_it_from_ending(spawn, stack):
-    link = await stack.enter_async_context(Link(stack.enter_context(Postgres()).new_database()))
+async def test_a_database_that_hangs_does_not_keep_it_from_ending(spawn, stack, database):
+    link = await stack.enter_async_context(Link(database))
     rig = await spawn(link.url.replace("postgres@", "postgres:hunter2@"))
     assert (await rig.get("/readyz")).status == 200
     link.hang()

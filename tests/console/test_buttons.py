@@ -3,8 +3,9 @@ import re
 
 import pytest
 
-from tests.support.console import ASKING, audit, markup, park, plan_next, press, task_page, text, words
+from tests.support.console import ASKING, audit, markup, park, press, task_page, text, words
 from tests.support.histories import Step, User, request
+from tests.support.quotes import plan, plan_next
 from tests.support.rig import PATHS
 
 APPROVE, STOP = "/console/approve?team=default&id=t", "/console/stop?team=default&id=t"
@@ -63,7 +64,7 @@ async def test_a_loop_is_explained_and_forgiven(gate):
 async def test_confirming_a_quote_shows_a_key_that_works(gate):
     rig = await gate(quotes={"planner": "small"})
     for llm_calls, description in ((1, "a trifle"), (100, "<b>an epic</b>")):
-        await plan_next(rig, llm_calls)
+        await plan_next(rig, plan(llm_calls / 100))
         await rig.post("/api/quotes", {"description": description, "model": "big"}, headers={"X-User-Id": "ann"})
     page = await markup(rig, "/console/waiting")
     assert re.search(r"\(1\) Waiting.*<b>an epic</b>.*\$1.00 likely, \$3.00 at the high end", words(page))
@@ -82,7 +83,7 @@ async def test_confirming_a_quote_shows_a_key_that_works(gate):
 @pytest.mark.parametrize(("button", "status"), [("confirm", 200), ("decline", 402)])
 async def test_an_automatic_quote_is_answered(gate, button, status):
     rig = await gate(quotes={"planner": "small", "require": "auto"})
-    await plan_next(rig, 100)
+    await plan_next(rig, plan(1))
     assert (await rig.call()).code == "confirmation_required"
     assert "quote to confirm" in await text(rig, task_page())
     assert (await press(rig, await action(rig, button), usd=5)).status == 303

@@ -6,22 +6,10 @@ import threading
 import pytest
 
 from proxy.web.console import adviser, reading
-from tests.support.components import Postgres
 from tests.support.console import ASKING, markup, park, task_page, text, words
 from tests.support.rig import CHAIN, PATHS, eventually, request_body
 
 TEN_CENTS = {"text": "[mock out=10000]", "limit": 10_000}  # on `big`, and a trifle for the input
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres() as server:
-        yield server
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-def ledger(request):
-    return {"ledger": request.getfixturevalue("postgres").new_database()} if request.param == "postgres" else {}
 
 
 def heights(page):
@@ -46,7 +34,7 @@ async def follow(rig, path, pattern):
 
 
 async def test_the_overview_shows_budgets_and_puts_running_tasks_first(gate, ledger):
-    rig = await gate(ledger, quotas={"global": {"usd": 0.4, "per": "day"}, "task": {"usd": 1, "calls": 4}})
+    rig = await gate({"ledger": ledger}, quotas={"global": {"usd": 0.4, "per": "day"}, "task": {"usd": 1, "calls": 4}})
     async with rig.session.post(
         rig.url + PATHS["chat"],
         json=request_body("chat", "[mock pace=60]", 1000, stream=True),
@@ -61,7 +49,7 @@ async def test_the_overview_shows_budgets_and_puts_running_tasks_first(gate, led
 
 
 async def test_each_call_says_what_was_done_and_why(gate, ledger):
-    rig = await gate(ledger, models=CHAIN, quotas={"task": {"usd": 0.28}})
+    rig = await gate({"ledger": ledger}, models=CHAIN, quotas={"task": {"usd": 0.28}})
     for _ in range(3):
         await rig.call(headers={"X-Agent-Id": "writer", "X-Step-Id": "draft"}, **TEN_CENTS)
     await rig.call("[mock status=429]", limit=10)
@@ -88,7 +76,7 @@ async def test_a_shadow_call_names_the_route_that_would_have_served(gate):
 
 
 async def test_the_chart_adds_up_sub_tasks_and_tool_fees(gate, ledger):
-    rig = await gate(ledger, quotas={"task": {"usd": 1}})
+    rig = await gate({"ledger": ledger}, quotas={"task": {"usd": 1}})
     await rig.call(**TEN_CENTS)
     await rig.call(task="child", headers={"X-Parent-Task-Id": "t"}, **TEN_CENTS)
     await rig.call(task="stranger", **TEN_CENTS)
@@ -102,7 +90,7 @@ async def test_the_chart_adds_up_sub_tasks_and_tool_fees(gate, ledger):
 @pytest.mark.parametrize(("bound", "most"), [("CHARTED_CALLS", 2), ("CHARTED_TASKS", 3)])  # the parent is one of them
 async def test_a_long_chart_begins_at_what_was_spent_before(gate, ledger, monkeypatch, bound, most):
     monkeypatch.setattr(reading, bound, most)
-    rig = await gate(ledger, quotas={"task": {"usd": 1}})
+    rig = await gate({"ledger": ledger}, quotas={"task": {"usd": 1}})
     for task in "abcab":
         await asyncio.sleep(0.003)  # the ledger's clock counts milliseconds
         await rig.call(task=task, headers={"X-Parent-Task-Id": "t"}, **TEN_CENTS)
@@ -123,7 +111,7 @@ async def test_pages_stand_odd_limits(gate, quotas):
 
 async def test_calls_and_tasks_are_paged_newest_first(gate, ledger, monkeypatch):
     monkeypatch.setattr(reading, "ROWS", 2)
-    rig = await gate(ledger)
+    rig = await gate({"ledger": ledger})
     for number in range(5):
         await rig.call(headers={"X-Step-Id": f"step-{number}"})
         await rig.call(task=f"job-{number}")
@@ -134,7 +122,7 @@ async def test_calls_and_tasks_are_paged_newest_first(gate, ledger, monkeypatch)
 
 
 async def test_what_awaits_is_counted_on_every_page(gate, ledger):
-    rig = await gate(ledger, **ASKING)
+    rig = await gate({"ledger": ledger}, **ASKING)
     calls = [await park(rig, task) for task in ("first", "second")]
     assert re.search("first needs approval .* second needs approval", await text(rig, "/console/waiting"))
     for path in ("/console", "/console/tasks", task_page("first")):

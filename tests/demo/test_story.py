@@ -10,7 +10,8 @@ from urllib.request import urlopen
 import pytest
 
 from proxy.demo.screen import WIDTH
-from tests.support.demo import COMMAND, environment
+from tests.support.components import environment
+from tests.support.demo import COMMAND
 
 
 def demo(*options, **settings):

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from proxy import keys
+from tests.support.conduct import last_request
 from tests.support.rig import CHAIN, PATHS, PRICES
 from tests.support.scripts import usual_reply
 
@@ -18,10 +19,6 @@ NAMED = {
     "responses": lambda name: {"type": "function", "name": name},
     "messages": lambda name: {"type": "tool", "name": name},
 }
-
-
-async def last_request(rig):
-    return (await rig.bill())["calls"][-1]["request"]
 
 
 async def test_a_call_moved_to_a_reasoning_model_has_only_the_fields_that_it_takes(gate, provider):

@@ -6,13 +6,11 @@ from decimal import Decimal
 import pytest
 
 from tests.support.auditor import books_errors
-from tests.support.components import Postgres
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("database", "replicas"), [("postgresql", 3), ("sqlite", 2)])
-async def test_96_callers_use_up_a_dollar_and_the_ledger_equals_the_bill(spawn, stack, tmp_path, database, replicas):
-    ledger = stack.enter_context(Postgres()).new_database() if database == "postgresql" else str(tmp_path / "one.db")
+async def test_96_callers_use_up_a_dollar_and_the_ledger_equals_the_bill(spawn, ledger):
+    replicas = 3 if "://" in ledger else 2
     sections = {"quotas": {"task": {"usd": 1}}, "policy": {"min_output_tokens": 1000}}
     rigs = await asyncio.gather(*(spawn(ledger, **sections) for _ in range(replicas)))
 

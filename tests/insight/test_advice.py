@@ -130,12 +130,11 @@ async def test_rules_on_one_line_are_compared_too(gate, rules):
     assert {each["kind"] for each in await advice(rig)} == {"prefix_drift", "duplicated_rules"}
 
 
-async def test_changes_slower_than_the_cache_are_no_drift(gate):
-    now_ms = [1_800_000_000_000]
-    rig = await gate({"clock": lambda: now_ms[0]})
+async def test_changes_slower_than_the_cache_are_no_drift(gate, clock):
+    rig = await gate({"clock": clock})
     for turn in range(5):
         await send(rig, "hourly", [User("Go.")], system=dated(prose(1, 1500))(turn))
-        now_ms[0] += 3_600_000
+        clock.skip(3600)
     assert await advice(rig) == []
 
 

@@ -6,31 +6,16 @@ import pytest
 
 from proxy.demo.provider import create_app
 from proxy.ledger.writer import Timing
-from tests.support.components import Postgres
-from tests.support.ledgers import Valve, sql
+from tests.support.ledgers import Valve
 from tests.support.rig import eventually
 
 QUICK = Timing(poll_seconds=0.02)
 
 
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
-def database(postgres):
-    return postgres.new_database()
-
-
 @pytest.fixture(params=["sqlite", "postgresql"])
-def ledger(request, tmp_path):
-    if request.param == "sqlite":
-        return str(tmp_path / "ledger.db")
-    url = request.getfixturevalue("database")
-    sql(url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")  # much quicker than a database for each test
-    return url
+def ledger(ledger):
+    """Here neither is left to the slow tests."""
+    return ledger
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import pytest
 
 from proxy import keys
 from proxy.gateway.identity import Access
-from tests.support.components import Postgres
 from tests.support.quotes import PLANNER, PLANNER_USD, awaiting, cancel, confirm, plan, quote, team_spent
 
 OURS, THEIRS, ADMIN = "sg-ours", "sg-theirs", "admin-secret"
@@ -51,10 +50,9 @@ async def test_a_confirmed_ten_cents_cannot_be_billed_more(gate):
     assert Decimal("0.09") < (await rig.bill())["usd"] == await rig.spent(task["id"]) <= Decimal("0.1")
 
 
-@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-async def test_simultaneous_confirmations_on_two_replicas_make_one_task(database, stack, gate, spawn):
-    options = {"ledger": stack.enter_context(Postgres()).new_database()} if database == "postgres" else {}
-    one = await gate(options)
+@pytest.mark.slow
+async def test_simultaneous_confirmations_on_two_replicas_make_one_task(ledger, gate, spawn):
+    one = await gate({"ledger": ledger})
     other = await spawn(one.ledger)
     for made in range(1, 11):
         quoted = await quote(one)

@@ -3,7 +3,6 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from aiohttp import web
 
 from proxy.web.server import Options, running
 from tests.support.quotes import PLANNER, PLANNER_USD, awaiting, cancel, confirm, plan, plan_next, quote, team_spent
@@ -177,20 +176,11 @@ async def test_with_ask_the_first_call_waits_for_an_answer_on_any_replica(gate, 
     assert (await asyncio.wait_for(call, 20)).json.get("error", {}).get("code") == code
 
 
-async def test_with_ask_people_are_told_once_and_the_wait_ends(gate, listen, monkeypatch):
-    events = []
-
-    async def receive(request):
-        events.append(await request.json())
-        return web.Response()
-
-    app = web.Application()
-    app.router.add_post("/", receive)
-    monkeypatch.setenv("HOOK", await listen(app))
-    rig = await gate(quotes=AUTO, policy=ASK | {"wait_seconds": 0.1}, webhook_url_env="HOOK")
+async def test_with_ask_people_are_told_once_and_the_wait_ends(gate, posts):
+    rig = await gate(quotes=AUTO, policy=ASK | {"wait_seconds": 0.1}, webhook_url_env="TEST_WEBHOOK_URL")
     quoted = await refused_as_dear(rig)
     assert (await rig.call()).code == "confirmation_required"
-    [event] = await eventually(lambda: events)
+    [event] = await eventually(lambda: posts)
     assert (event["task"], event["needed_usd"]) == ("t", 1)
     assert f"spendgate confirm {quoted['id']}" in event["cause"]
 

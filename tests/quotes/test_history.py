@@ -2,23 +2,14 @@
 
 import pytest
 
-from tests.support.components import Postgres
 from tests.support.quotes import PLANNER, awaiting, confirm, plan, quote
 
 CALL_USD = 0.000204  # two words in, twenty out
 
 
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres() as server:
-        yield server
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-def options(request, clock):
-    if request.param == "sqlite":
-        return {"clock": clock}
-    return {"clock": clock, "ledger": request.getfixturevalue("postgres").new_database()}
+@pytest.fixture
+def options(clock, ledger):
+    return {"clock": clock, "ledger": ledger}
 
 
 async def spend(rig, task, fee_usd, then="finish", **headers):

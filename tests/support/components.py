@@ -35,6 +35,11 @@ def find_program(name):
     return shutil.which(name) or shutil.which(name, path=CACHE / "tools" / "bin")
 
 
+def environment(**more):
+    """For a spendgate process: ours, less whatever would configure it."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(("SPENDGATE_", "OTEL_"))} | more
+
+
 def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))

@@ -2,7 +2,6 @@
 
 import asyncio
 import html
-import json
 import re
 from base64 import b64encode
 
@@ -56,10 +55,3 @@ async def asking(rig, task, admin_key=None):
         return (await rig.task(task, key=admin_key)).get("awaits") == "approval"
 
     await eventually(asks)
-
-
-async def plan_next(rig, llm_calls, **plan):
-    """Has the planner answer with this. Each of its calls costs a cent on `big`."""
-    plan |= {"llm_calls": llm_calls, "input_tokens_per_call": 2500, "output_tokens_per_call": 500}
-    usage = {"prompt_tokens": 10, "completion_tokens": 10}
-    await rig.script({"choices": [{"message": {"content": json.dumps(plan)}}], "usage": usage})

@@ -1,16 +1,11 @@
 """`spendgate demo` as a process that keeps serving."""
 
-import os
 import sys
 from contextlib import contextmanager
 
-from tests.support.components import ROOT, free_port, serving
+from tests.support.components import ROOT, environment, free_port, serving
 
 COMMAND = [sys.executable, "-m", "proxy", "demo"]
-
-
-def environment(**more):
-    return {name: value for name, value in os.environ.items() if not name.startswith(("SPENDGATE_", "OTEL_"))} | more
 
 
 @contextmanager

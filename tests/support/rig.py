@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import json
-import os
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -13,7 +12,7 @@ from urllib.parse import quote
 
 import yaml
 
-from tests.support.components import ROOT, free_port
+from tests.support.components import ROOT, environment, free_port
 
 PRICES = {
     "big": {"price": {"input": 2, "cache_read": 0.2, "cache_write": 2.5, "output": 10}},
@@ -125,9 +124,8 @@ async def spawned(config, ledger, session, provider_url, env=None, port=None):
     """`spendgate serve` in a process of its own, which logs to `serve.log` beside the quota file."""
     port = port or free_port()
     command = [sys.executable, "-m", "proxy", "serve", "--config", config, "--ledger", ledger, "--port", str(port)]
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SPENDGATE_", "OTEL_"))}
     with config.with_name("serve.log").open("ab") as log:
-        process = subprocess.Popen(command, cwd=ROOT, env=inherited | (env or {}), stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=ROOT, env=environment(**env or {}), stdout=log, stderr=log)
     rig = Rig(f"http://127.0.0.1:{port}", provider_url, session, config, ledger, process=process)
 
     async def is_up():
