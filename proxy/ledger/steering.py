@@ -97,13 +97,16 @@ def report_tool_call(books: Books, tool_call: ToolCall) -> ToolCall:
 
 def prune(books: Books, days: int) -> bool:
     """Removes a few old records, and never a balance. Returns whether there may be more."""
+    values = [books.now_ms - days * 86_400_000, PRUNED_AT_ONCE]
     removed = [
         books.db.run(
             f"DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} WHERE at_ms < ? ORDER BY at_ms LIMIT ?)"
             " RETURNING 1",
-            [books.now_ms - days * 86_400_000, PRUNED_AT_ONCE],
+            values,
         )
         for table in ("calls", "tool_calls", "rule_sets", "totals")
     ]
+    lapsed = "SELECT id FROM quotes WHERE state != 'accepted' AND expires_at_ms < ? LIMIT ?"
+    removed.append(books.db.run(f"DELETE FROM quotes WHERE id IN ({lapsed}) RETURNING 1", values))
     totals.rewind(books.db)
     return any(len(rows) == PRUNED_AT_ONCE for rows in removed)

@@ -10,6 +10,7 @@ import pytest
 from proxy.ledger import steering
 from tests.support.auditor import books_errors, snapshot
 from tests.support.ledgers import count
+from tests.support.quotes import cancel, confirm, quote
 from tests.support.rig import eventually
 
 
@@ -116,6 +117,20 @@ async def test_pruning_takes_small_steps(aged, ledger):
     prune = partial(steering.prune, days=32)
     steps = [(await aged.services.ledger.write(prune), count(ledger, "calls")) for _ in range(3)]
     assert steps == [(True, 5), (True, 2), (False, 1)]
+
+
+async def test_pruning_removes_old_quotes_that_were_never_confirmed(replica, ledger):
+    clock = Clock("2027-01-01T00:00:00")
+    rig = await replica({"clock": clock})
+    confirmed, cancelled, expired = [await quote(rig) for _ in range(3)]
+    await confirm(rig, confirmed)
+    await cancel(rig, cancelled)
+    clock.set("2027-01-03T00:00:00")
+    recent = await quote(rig)
+    clock.set("2027-02-03T00:00:00")
+    await rig.services.ledger.write(partial(steering.prune, days=32))
+    assert [(await confirm(rig, each)).status for each in (confirmed, expired, recent)] == [409, 404, 410]
+    assert count(ledger, "quotes") == 2
 
 
 async def test_retention_prunes_old_records_and_no_balance(aged, ledger):

@@ -239,5 +239,6 @@ CREATE TABLE quotes (
     UNIQUE (team, task)
 );
 CREATE INDEX quotes_open ON quotes (expires_at_ms) WHERE state = 'open';
+CREATE INDEX quotes_unaccepted ON quotes (expires_at_ms) WHERE state != 'accepted';
 CREATE INDEX quotes_accepted ON quotes (id) WHERE state = 'accepted';
 CREATE INDEX tasks_by_kind ON tasks (team, type, model, seq) WHERE parent IS NULL;
