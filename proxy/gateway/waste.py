@@ -35,7 +35,7 @@ class Hindsight:
 
     def note(self, call: Call, case: Case, profile: Profile, offer: Offer, now_ms: int) -> RuleSet | None:
         """Fills in the waste of a call that is billed and apportioned. Returns its rules, if they are news."""
-        call.repeated = self._is_repeat(call, case, now_ms)
+        call.repeated = not case.is_internal and self._is_repeat(call, case, now_ms)  # a quote may be asked for again
         tariff = offer.model.tariff(call.tier, case.facts.us_only)
         if not (tariff and call.input_tokens):
             return None

@@ -40,6 +40,13 @@ async def test_a_planner_that_stalls_is_cut_off_and_charged(gate, monkeypatch):
     assert quoted["planner_usd"] > 0
 
 
+async def test_quoting_one_description_again_is_no_retry(gate):
+    rig = await gate(quotes=PLANNER)
+    for _ in range(5):
+        await quote(rig, plan(1))
+    assert (await rig.get("/api/advice")).json["advice"] == []
+
+
 async def test_the_planner_is_held_to_the_budget(gate):
     rig = await gate(quotes=PLANNER, quotas={"global": {"usd": 0}})
     assert is_default(await quote(rig), "402 budget_exceeded")
