@@ -14,5 +14,7 @@ class Event:
     state: str = ""
     limit_nanos: int | None = None
     spent_nanos: int = 0
-    needed_nanos: int = 0  # by the parked call
+    needed_nanos: int | None = None  # by the parked call, or as quoted; None for a task with no end
     cause: str = ""  # of a loop, or of a wait for a quote to be confirmed
+    quote_id: str = ""  # of that quote
+    mark: str = ""  # tells one loop from another where no task remembers them

@@ -19,7 +19,10 @@ WARM_MS = {"none": 0, "short": 5 * 60_000, "long": 60 * 60_000}
 def remember(standing: Standing, case: Case, decision: Decision, call: Call, settings: Settings) -> list[Event]:
     """Changes the tasks of `standing`."""
     if not standing.lineage:
-        return []
+        if call.failure != "loop_detected" or not (finding := decision.finding):
+            return []
+        mark = f"{case.conversation} {finding.steps} {finding.last_step}"
+        return [Event("loop", call.team, "", cause=finding.loop or "", mark=mark)]
     task, verdict = standing.lineage[0], decision.verdict
     was_looping = _remember_conversation(task, case, decision, call)
     if call.outcome == "failed" or case.is_retry or (decision.finding and decision.finding.last_failed):

@@ -154,7 +154,9 @@ class Checkpoint:
     def _announce(self, quote: Quote, settings: Settings) -> None:
         if quote.state == "open" and quote.task and settings.policy.exhausted == "ask":
             cause = _unconfirmed(quote).message
-            self._notify(Event("approval", quote.team, quote.task, needed_nanos=quote.nanos or 0, cause=cause))
+            self._notify(
+                Event("approval", quote.team, quote.task, needed_nanos=quote.nanos, cause=cause, quote_id=quote.id)
+            )
 
 
 def _root(claim: Claim, task_id: str, db: Database) -> Root:

@@ -16,6 +16,7 @@ MAX_QUEUED = 1000
 TIMEOUT_SECONDS = 5
 PAUSES_SECONDS = (0, 1, 5)  # before each attempt; Slack takes about one message a second
 CLOSE_SECONDS = 3
+REMEMBERED_LOOPS = 1000  # of untagged calls
 
 # Slack reads <...> as a link or a mention, even within backticks.
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'"})
@@ -27,12 +28,17 @@ class Webhook:
     def __init__(self, settings: Callable[[], Settings]) -> None:
         self._settings = settings
         self._queue: deque[tuple[str, Event]] = deque(maxlen=MAX_QUEUED)
+        self._told: deque[tuple[str, str]] = deque(maxlen=REMEMBERED_LOOPS)
         self._sender: asyncio.Task[None] | None = None
 
     def send(self, event: Event) -> None:
         variable = self._settings().webhook_url_env
         if not variable or not (url := os.environ.get(variable, "").strip()):
             return
+        if event.mark:
+            if (event.team, event.mark) in self._told:
+                return
+            self._told.append((event.team, event.mark))
         if len(self._queue) == MAX_QUEUED:
             log.warning("the webhook is %d events behind, so the oldest is dropped", MAX_QUEUED)
         self._queue.append((url, event))
@@ -85,7 +91,7 @@ def _body(event: Event) -> dict[str, object]:
         "state": event.state or None,
         "limit_usd": optional_usd(event.limit_nanos),
         "spent_usd": usd(event.spent_nanos),
-        "needed_usd": usd(event.needed_nanos) if event.kind == "approval" else None,
+        "needed_usd": optional_usd(event.needed_nanos),
         "cause": event.cause or None,
     }
 
@@ -98,12 +104,19 @@ def _text(event: Event) -> str:
     approve = "Let it go on with `spendgate approve` or in the console."
     if event.kind == "loop":
         return f"Stopped a loop in {task}: {_quoted(event.cause)}. {approve if event.task else ''}".rstrip()
-    if event.kind == "approval" and event.cause:
-        return f"Confirmation is wanted for {task}: {_quoted(event.cause)}"
-    if event.kind == "approval":
-        return f"Approval is wanted for {task}: {spent}, and a call needs {dollars(event.needed_nanos)}. {approve}"
+    if event.kind == "approval" and event.needed_nanos is None:
+        return f"Confirmation is wanted for {task}: it has no end condition. {_confirm(f'{event.quote_id} --usd N')}"
+    if event.needed_nanos is not None:
+        needed = dollars(event.needed_nanos)
+        if event.quote_id:
+            return f"Confirmation is wanted for {task}: it is quoted at {needed}. {_confirm(event.quote_id)}"
+        return f"Approval is wanted for {task}: {spent}, and a call needs {needed}. {approve}"
     owners = {"global": "all teams", "team": team, "task": task, "agent": f"agent {_quoted(event.id)} in {task}"}
     return f"The budget of {owners[event.scope]} is {event.state}: {spent}."
+
+
+def _confirm(arguments: str) -> str:
+    return f"Let it run with `spendgate confirm {arguments}` or in the console."
 
 
 def _quoted(text: str) -> str:

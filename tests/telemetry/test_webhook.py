@@ -8,6 +8,8 @@ from proxy.events import Event
 from proxy.settings.schema import Settings
 from proxy.telemetry import webhook
 from tests.support.components import free_port
+from tests.support.conduct import send
+from tests.support.histories import Step, User
 
 SETTINGS = Settings.model_validate({"upstreams": {"a": {"base_url": "http://127.0.0.1:1"}}, "webhook_url_env": "HOOK"})
 LOW = Event("state", "sales", "export", "task", "export", "low", 2 * 10**9, 15 * 10**8)
@@ -39,13 +41,23 @@ async def post(*events):
     await hook.close()
 
 
+async def test_a_loop_with_no_task_is_announced_once(gate, receiver):
+    rig = await gate(webhook_url_env="HOOK")
+    for opening in ["One.", "Two."] * 2:
+        assert (await send(rig, "chat", [User(opening), *[Step()] * 4], task=None)).code == "loop_detected"
+    await rig.services.telemetry.webhook.close()
+    assert [(body["event"], body["task"]) for body in receiver.bodies] == [("loop", None)] * 2
+    assert "an untagged call of team `default`: `read_rows was called 4 times" in receiver.bodies[0]["text"]
+
+
 async def test_each_kind_of_event_arrives_in_order(receiver):
     await post(
         LOW,
         Event("state", "sales", "", "global", "global", "critical", 10**10, 9 * 10**9),
         Event("loop", "sales", "export", cause="search 4 times"),
         Event("approval", "sales", "export", limit_nanos=10**9, spent_nanos=10**9, needed_nanos=10**7),
-        Event("approval", "sales", "export", cause="It is quoted at $18."),
+        Event("approval", "sales", "export", needed_nanos=18 * 10**9, quote_id="q-1"),
+        Event("approval", "sales", "watch", quote_id="q-2"),
     )
     approve = "Let it go on with `spendgate approve` or in the console."
     assert [body["text"] for body in receiver.bodies] == [
@@ -54,7 +66,10 @@ async def test_each_kind_of_event_arrives_in_order(receiver):
         f"Stopped a loop in task `export` of team `sales`: `search 4 times`. {approve}",
         "Approval is wanted for task `export` of team `sales`: $1.00 of $1.00 is spent, "
         f"and a call needs $0.01. {approve}",
-        "Confirmation is wanted for task `export` of team `sales`: `It is quoted at $18.`",
+        "Confirmation is wanted for task `export` of team `sales`: it is quoted at $18.00. "
+        "Let it run with `spendgate confirm q-1` or in the console.",
+        "Confirmation is wanted for task `watch` of team `sales`: it has no end condition. "
+        "Let it run with `spendgate confirm q-2 --usd N` or in the console.",
     ]
     fields = {"event": "state", "team": "sales", "task": "export", "state": "low", "limit_usd": 2, "spent_usd": 1.5}
     assert fields.items() <= receiver.bodies[0].items()
