@@ -25,7 +25,7 @@ class Listing(NamedTuple):
 
 
 def overview(settings: Settings) -> list[Listing]:
-    upstreams = [_upstream(name, upstream) for name, upstream in settings.upstreams.items()]
+    upstreams = [_upstream(name, upstream, bool(settings.teams)) for name, upstream in settings.upstreams.items()]
     catalog = Catalog(settings)
     names = dict.fromkeys([*settings.models, *_named_models(settings)])
     prices = [row for name in names for row in _prices(catalog, name)]
@@ -96,10 +96,10 @@ def _counts(by_unit: Mapping[str, int | None]) -> list[str]:
     return [f"{count:,} {unit}" for unit, count in by_unit.items() if count is not None]
 
 
-def _upstream(name: str, upstream: Upstream) -> Row:
-    key = "the caller's"
+def _upstream(name: str, upstream: Upstream, has_teams: bool) -> Row:
+    key = "none" if has_teams else "the caller's"
     if upstream.api_key_env:
-        key = upstream.api_key_env if upstream.api_key else f"the caller's ({upstream.api_key_env} is unset)"
+        key = upstream.api_key_env if upstream.api_key else f"{key} ({upstream.api_key_env} is unset)"
     pool = _counts({"tokens a request": upstream.max_request_tokens, "in flight": upstream.max_in_flight_tokens})
     models = ", ".join(upstream.models) + (f"; up to {' and '.join(pool)}" if pool else "")
     return name, upstream.base_url, upstream.dialect_name, key, models

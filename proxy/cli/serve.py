@@ -83,9 +83,11 @@ def _banner(proxy: "Running") -> str:
     ]
     for name, upstream in services.settings.upstreams.items():
         variable = upstream.api_key_env
-        others = "no key" if services.settings.teams else "the caller's own key"
-        if variable:
-            others += f" ({variable} is not set)"
-        whose = f"the key in {variable}" if upstream.api_key else others
-        lines.append(f"  upstream    {name} uses {whose}")
+        if upstream.api_key:
+            does = f"uses the key in {variable}"
+        elif services.settings.teams:
+            does = f"gets no calls until {variable} is set" if variable else "uses no key"
+        else:
+            does = "uses the caller's own key" + (f" ({variable} is not set)" if variable else "")
+        lines.append(f"  upstream    {name} {does}")
     return "\n".join(lines)

@@ -24,7 +24,9 @@ from proxy.wires.wire import ConversationWire, generated_text
 
 MAX_KEPT_BYTES = 256 << 20  # of a reply that is read whole; the largest batch of embeddings fits
 LINGER_SECONDS = 2  # for what a provider sends after its last event
-_UNREACHABLE = Refusal("upstream_unreachable", "The provider could not be reached, so nothing was spent. Retry.")
+_UNREACHABLE = Refusal(
+    "upstream_unreachable", "The provider could not be reached, so nothing was spent. Retry, or check its `base_url`."
+)
 _BROKEN = Refusal("upstream_unreachable", "The provider's connection broke before its reply was whole. Retry.")
 _SILENT = Refusal("upstream_timeout", "The provider was silent for longer than its `silence_seconds`. Retry.")
 

@@ -73,6 +73,7 @@ models: {"big*": {cheaper: small}, big-2: {context_tokens: 9}, small: {price: {i
 teams: {a: {}}
 """)
     assert result.exit_code == 0
+    assert "acme http://127.0.0.1:1/v1 generic none big*" in lines
     assert [line for line in lines if line.startswith("warning")] == [
         "warning: models.big-2 comes after big*, which matches first; move it up",
         "warning: no upstream serves small, so no call can be sent to it",
