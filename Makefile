@@ -25,6 +25,9 @@ run: $(RUNTIME) ## Serve the proxy with config/quotas.yaml
 demo: $(RUNTIME) ## Watch scripted agents meet their budgets; needs no key
 	$(BIN)/spendgate demo $(ARGS)
 
+# The tests start dozens of processes, each of which would otherwise compile the proxy anew.
+test test-slow: export PYTHONDONTWRITEBYTECODE =
+
 test: $(DEV) ## Run all but the slow tests
 	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 

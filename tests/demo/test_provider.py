@@ -1,4 +1,3 @@
-import asyncio
 import runpy
 from decimal import Decimal
 from pathlib import Path
@@ -7,6 +6,7 @@ import aiohttp
 import pytest
 
 from proxy.demo.provider import create_app
+from tests.support.rig import eventually
 
 REFERENCE = Path(__file__).resolve().parents[2].parent / "shared" / "provider.py"
 CHAT = "/v1/chat/completions"
@@ -83,9 +83,11 @@ async def test_a_caller_that_leaves_a_stream_pays_for_what_was_sent(aiohttp_clie
     client = await aiohttp_client(create_app())
     response = await client.post(CHAT, json=chat("[mock out=5000 pace=0.1]", stream=True))
     response.close()
-    async with asyncio.timeout(4):
-        while (await bill_of(client))[1][0]["output"] == 5000:
-            await asyncio.sleep(0.01)
+
+    async def is_cut_short():
+        return (await bill_of(client))[1][0]["output"] < 5000
+
+    await eventually(is_cut_short)
 
 
 async def test_other_prices_and_the_free_routes(aiohttp_client):

@@ -169,6 +169,7 @@ def test_each_rule_can_be_set_or_switched_off():
 
 
 @pytest.mark.skipif(not RUNS.exists(), reason="the recorded agent runs are not part of the project")
+@pytest.mark.slow
 def test_real_runs_are_stopped_when_they_loop_and_seldom_when_they_succeed():
     runs = replay(RUNS)
     successes = [run.stopped for run in runs if run.success]

@@ -3,7 +3,6 @@ from itertools import pairwise
 
 import pytest
 from hypothesis import given
-from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from proxy.dialects import DIALECTS
@@ -13,6 +12,7 @@ from proxy.policy.trim import CUT_MARK, plan_trim
 from proxy.settings.schema import Settings
 from proxy.wires.body import Body
 from tests.support.histories import WIRES, Said, Step, User, facts_of, request
+from tests.support.seeded import seeded
 
 SETTINGS = Settings.model_validate(
     {"upstreams": {"local": {"base_url": "http://127.0.0.1/v1"}}, "tools": {"search": {"retrieval": True}}}
@@ -107,7 +107,7 @@ steps = st.builds(Step, st.sampled_from(["search", "read"]), sizes.map(lambda te
 entries = st.one_of(st.builds(User, sizes), st.builds(Said, sizes), st.lists(steps, min_size=1, max_size=3))
 
 
-@hypothesis_settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@seeded(60)
 @given(st.sampled_from(list(WIRES)), st.lists(entries, min_size=3, max_size=25), st.integers(1, 4000))
 def test_any_trim_keeps_what_it_must_and_knows_what_remains(wire, history, limit):
     body = request(wire, [*history[:2], User("Go."), *history[2:]], system="Rules.", tools=["search", "read"])

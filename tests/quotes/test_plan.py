@@ -1,10 +1,11 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.quotes.plan import MAX_STEPS, Plan, PlannedTool, Step, read_plan
+from tests.support.seeded import seeded
 
 FIGURES = {"llm_calls": 3, "input_tokens_per_call": 1000, "output_tokens_per_call": 200}
 BARE = json.dumps(FIGURES)
@@ -78,7 +79,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=100)
+@seeded(100)
 @given(st.dictionaries(KEYS, VALUES, max_size=5))
 def test_any_json_gives_bounded_figures_or_no_plan(fields):
     if plan := plan_with(**fields):

@@ -5,12 +5,13 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.metering.catalog import vet
 from proxy.settings.loader import MAX_BYTES, PACKAGED_FILE, QuotaFileError, parse, read_file
 from tests.support.quota_file import UPSTREAMS, load
+from tests.support.seeded import seeded
 
 HASH = "sha256:" + "ab" * 32
 CLEAN = UPSTREAMS + "quotas:\n  task:\n    usd: 2.5\nteams:\n  équipe: {}\n"
@@ -183,7 +184,7 @@ def test_a_missing_file_or_a_folder_is_named(tmp_path):
             read_file(path)
 
 
-@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@seeded(60)
 @given(st.integers(0, 2600), st.integers(0, 30), st.text(":-[]{},&*!<|>'\"#\n\t 0a%", max_size=4))
 def test_a_slip_of_the_keyboard_is_never_a_crash(at, cut, typed):
     text = PACKAGED_FILE.read_text()

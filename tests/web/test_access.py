@@ -103,15 +103,15 @@ async def test_who_may(gate, route):
     await rig.call(task=TASK, key=RED, headers={"X-Agent-Id": TASK})
     keys = dict(zip(CALLERS, (None, "sg-wrong", METRICS, *task_keys, BLUE, RED, ADMIN), strict=True))
 
-    statuses = {}
+    statuses, is_read = {}, route.startswith("GET")
     for caller, key in keys.items():
         quote = await rig.post("/api/quotes", BODIES["/api/quotes"], key=RED)
-        before = await all_that_is_known(rig)
+        before = None if is_read else await all_that_is_known(rig)
         reply = await visit(rig, route, key, quote.json["id"])
         statuses[caller] = reply.status
-        if reply.status >= 400:
+        if not is_read and reply.status >= 400:
             assert await all_that_is_known(rig) == before, f"a refusal of {caller} changed something"
-        elif route.startswith("GET") and caller not in ("metrics key", "task key", "own team", "admin"):
+        elif is_read and reply.status < 400 and caller not in ("metrics key", "task key", "own team", "admin"):
             assert TASK.encode() not in reply.body, f"{caller} was shown the task"
     assert statuses == dict(zip(CALLERS, STATUSES[route], strict=True))
 

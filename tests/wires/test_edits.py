@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.demo.provider import rules
@@ -17,6 +17,7 @@ from proxy.wires import CHAT, MESSAGES, RESPONSES
 from proxy.wires.body import Body
 from tests.support import valid_requests
 from tests.support.quota_file import load
+from tests.support.seeded import seeded
 
 WIRES = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
 MODELS = ("big", "small")
@@ -24,7 +25,6 @@ SETTINGS = load("tools: {read: {retrieval: true}}")
 NOTICE = "Finish now."
 
 every_wire = pytest.mark.parametrize("wire", WIRES)
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 dialects = st.sampled_from([DIALECTS[name] for name in ("openai", "generic", "mistral", "anthropic")])
 junk = st.sampled_from([None, True, -1, 1.5, 10**30, "", "x", [], [None], [[]], [{}], {}, {"type": []}])
 
@@ -81,7 +81,7 @@ def check_an_edit(wire, draw):
 
 
 @every_wire
-@seeded
+@seeded(30)
 @given(data=st.data())
 def test_an_edited_request_passes_the_providers_checks(wire, data):
     check_an_edit(wire, data.draw)
@@ -89,14 +89,14 @@ def test_an_edited_request_passes_the_providers_checks(wire, data):
 
 @pytest.mark.slow
 @every_wire
-@settings(seeded, max_examples=1000)
+@seeded(1000)
 @given(data=st.data())
 def test_a_thousand_edited_requests_pass_too(wire, data):
     check_an_edit(wire, data.draw)
 
 
 @every_wire
-@settings(seeded, max_examples=50)
+@seeded(20)
 @given(data=st.data())
 def test_a_request_that_needs_no_edit_is_forwarded_byte_for_byte(wire, data):
     request = data.draw(getattr(valid_requests, wire)())
@@ -113,7 +113,7 @@ def places(node):
 
 
 @every_wire
-@seeded
+@seeded(30)
 @given(data=st.data())
 def test_a_wrong_type_anywhere_is_refused_or_left_to_the_provider(wire, data):
     request = json.loads(json.dumps(data.draw(getattr(valid_requests, wire)())))

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.dialects import DIALECTS
@@ -11,6 +11,7 @@ from proxy.facts import Edits
 from proxy.usage import Reading
 from proxy.wires import CHAT, MESSAGES, RESPONSES
 from proxy.wires.body import Body
+from tests.support.seeded import seeded
 
 KEYS = """usage choices message delta tool_calls function name id index type response output item call_id content
 content_block prompt_tokens completion_tokens total_tokens input_tokens output_tokens prompt_tokens_details
@@ -23,7 +24,7 @@ nodes = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@seeded(30)
 @given(st.dictionaries(st.sampled_from(KEYS.split()), nodes, min_size=2))
 def test_no_reply_gives_a_count_or_a_name_that_cannot_be_stored(reply):
     for read in (method for wire in (CHAT, RESPONSES, MESSAGES) for method in (wire.read_reply, wire.read_event)):

@@ -3,11 +3,12 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.refusal import RefusedError
 from proxy.wires.body import MAX_DEPTH, Body
+from tests.support.seeded import seeded
 
 items = st.lists(st.sampled_from([{}, {"a": "é"}, {"a": "😀"}, {"a": [1]}, 1, 12, "x", []]), max_size=5)
 
@@ -19,7 +20,7 @@ def read(raw, earlier=None):
         return error.refusal.code
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@seeded(300)
 @given(items, items, items, st.sampled_from(["m", "longer"]), st.sampled_from([None, 1]), st.integers(0, 60))
 def test_any_history_after_any_other_whole_or_damaged(shared, old, new, model, indent, damaged):
     first = json.dumps({"model": "m", "messages": [{}, *shared, *old]}, indent=indent, ensure_ascii=False).encode()

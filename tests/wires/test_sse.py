@@ -3,13 +3,14 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.demo.provider import replies
 from proxy.usage import Reading
 from proxy.wires import CHAT, MESSAGES, RESPONSES, sse
 from proxy.wires.stream import UNSIFTED_BYTES, StreamMeter
+from tests.support.seeded import seeded
 
 WIRES = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
 STYLES = {
@@ -62,7 +63,7 @@ def test_at_every_split_the_usage_that_nobody_asked_for_is_taken_out(style):
         assert (passed, reading.usages[0].input_tokens) == (unasked, 40)
 
 
-@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@seeded(300)
 @given(st.lists(st.text("\r\nx", min_size=1, max_size=6).map(str.encode)))
 def test_the_framer_loses_nothing_and_holds_back_no_whole_event(pieces):
     framer, passed = sse.Framer(), b""
