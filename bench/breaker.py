@@ -1,4 +1,4 @@
-"""Replays recorded agent runs through the loop breaker: python bench/breaker.py RUNS.jsonl.gz
+"""Replays recorded agent runs through the loop breaker: python -m bench.breaker RUNS.jsonl.gz
 
 A line is a run: `success`, and `steps` of `tool`, `args_hash`, `result_hash`, `result_head`, `is_error`,
 `input_tokens` and `output_tokens`. The tool `(reply)` is a plain answer, and its result the user's next message.

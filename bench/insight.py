@@ -1,7 +1,4 @@
-"""Times reports on a large ledger, and calls made meanwhile: python -m bench.insight [--calls N] [--only sqlite]
-
-The ledger holds tasks of 20 calls, from 5 teams, 8 agents, 10 steps and 3 models. Every other call asks for a tool.
-"""
+"""Times reports on a large ledger, and calls made meanwhile: python -m bench.insight [--calls N] [--only sqlite]"""
 
 import argparse
 import asyncio
@@ -11,35 +8,30 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import fields
+from contextlib import closing
 from itertools import count, repeat
 from pathlib import Path
-from typing import Any
 
 import aiohttp
 
-from proxy.balances import FOREVER, Account
+from bench.large_ledger import DAY_MS, catch_up, fill, new_ledger
+from proxy.balances import Account
 from proxy.clock import now_ms
 from proxy.facts import Block, Facts
 from proxy.gateway.profile import profile_of
 from proxy.gateway.waste import Hindsight
 from proxy.keys import hash_of
 from proxy.ledger import totals
-from proxy.ledger.books import Books
-from proxy.ledger.database import Database
-from proxy.ledger.opening import database_at, migrate
-from proxy.ledger.tables import BUDGETS, CALLS, TASKS, TOOL_CALLS, Table
+from proxy.ledger.opening import database_at
 from proxy.metering.catalog import Catalog
 from proxy.metering.size import Size
 from proxy.policy.case import Case, Offer
 from proxy.policy.offers import Market
 from proxy.records import Call
 from proxy.settings.schema import Settings
-from tests.support.components import Postgres, free_port, serving
+from tests.support.components import free_port, serving
 from tests.support.rig import PRICES, Rig, quota_file, spawned
 
-DAY_MS = 86_400_000
 PAGES = {
     **{f"report by {by}": f"/api/report?by={by}&since=24h" for by in totals.GROUPINGS},
     "report by agent, all time": "/api/report",
@@ -49,65 +41,6 @@ PAGES = {
 }
 ADMIN = {"Authorization": "Bearer bench"}
 CONSOLE = {"Authorization": aiohttp.encode_basic_auth("", "bench")}
-
-
-def fill(db: Database, calls: int, span_ms: int) -> None:
-    def insert(table: Table[Any], rows: int, **given: object) -> None:
-        """Each value is SQL over `n`, the row's number."""
-        values = ", ".join(str(given.get(name, 0)) for name in table.columns.split(", "))
-        db.run(
-            "WITH RECURSIVE numbers (n) AS"
-            f" (SELECT CAST(0 AS BIGINT) UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {rows})"
-            f" INSERT INTO {table.name} ({table.columns}) SELECT {values} FROM numbers"
-        )
-
-    def of_call(n: str) -> dict[str, str]:
-        task = f"({n} / 2000 * 100 + {n} % 100)"  # a hundred run at once
-        return {
-            "at_ms": f"{now_ms() - span_ms} + {n} * {span_ms} / {calls}",
-            "team": f"'team-' || ({task} % 5)",
-            "task": f"'task-' || {task}",
-            "agent": f"'agent-' || (({n} + {n} / 100) % 8)",
-            "step": f"'step-' || ({n} % 2000 / 200)",
-            "model": f"'model-' || ({n} % 3)",
-            "id": f"'18841a2b3c4d5e6f' || (10000000 + {n})",
-            "failure": f"CASE WHEN {n} % 97 = 0 THEN 'timeout' END",
-            "latency_ms": f"500 + {n} % 3000",
-        }
-
-    tokens = {field.name: "500 + n % 400" for field in fields(Call) if field.name.endswith("_tokens")}
-    call = tokens | dict.fromkeys(("tier", "shadow", "premises", "retry_reason", "stored_id"), "NULL") | of_call("n")
-    call |= {"outcome": "CASE WHEN n % 97 = 0 THEN 'failed' ELSE 'ok' END", "input_tokens": "5000 + n % 9000"}
-    call |= {"state": "'normal'", "actions": "'clamp'", "reason": "'Output limited to 16,384 tokens.'"}
-    owner = {"team": "'team-' || (n % 5)", "id": "'task-' || n", "task": "'task-' || n", "agent": "''", "memory": "''"}
-    unset = ("parent", "base_nanos", "cap_nanos", "key_hash", "quote_id", "finished_at_ms", "success", "awaits")
-    migrate(db)
-    with db.transaction(write=True):
-        insert(CALLS, calls, **call, cost_nanos="9000000 + n % 70001", request_hash="'0123456789abcdef'")
-        insert(TOOL_CALLS, calls // 2, **of_call("(2 * n)"), tool="'tool-' || (n % 12)", cost_nanos="n % 2 * 1000")
-        insert(TASKS, calls // 20, **owner, **dict.fromkeys(unset, "NULL"))
-        insert(BUDGETS, calls // 20, **owner, ends_at_ms=FOREVER.ends_at_ms, spent_nanos=180_000_000, calls=20)
-
-
-def catch_up(db: Database, calls: int) -> None:
-    """As a running proxy would have, while the calls came."""
-    reading, writes = 0.0, []
-    while True:
-        began = time.perf_counter()
-        with db.transaction():
-            due = totals.instalments(db, now_ms())
-        reading += time.perf_counter() - began
-        if not due:
-            break
-        for instalment in due:
-            began = time.perf_counter()
-            with db.transaction(write=True):
-                instalment.add(Books(db, lambda account, at_ms: FOREVER, now_ms()))
-            writes.append(time.perf_counter() - began)
-    print(
-        f"  hourly totals: {reading / calls * 1e6:.1f} us a call on a reader and {sum(writes) / calls * 1e6:.1f} us"
-        f" on the writer, which is held for {statistics.median(writes) * 1000:.1f} ms at a time"
-    )
 
 
 async def measure(ledger: str, folder: Path, provider: str) -> None:
@@ -170,15 +103,6 @@ def time_profiling() -> None:
     print(f"on the call's path, the same rules: {microseconds(repeat(rules), lambda: shared):.1f} us")
     print(f"  new rules on each call: {microseconds((f'{n}{rules}' for n in count()), lambda: shared):.1f} us")
     print(f"  a call whose rules are outlined: {microseconds(repeat(rules), Hindsight):.0f} us")
-
-
-@contextmanager
-def new_ledger(kind: str, folder: Path) -> Iterator[str]:
-    if kind == "sqlite":
-        yield str(folder / "ledger.db")
-    else:
-        with Postgres(fsync=True) as server:
-            yield server.new_database()
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """How close quotes come to recorded runs, learning as they go, beside two baselines.
 
-    python bench/quotes.py task_costs.jsonl.gz
+    python -m bench.quotes task_costs.jsonl.gz
 
 Each line of the file is a finished run, with `workload`, `model` and `cost_usd`. No planner takes part.
 """

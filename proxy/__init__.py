@@ -12,5 +12,7 @@ Start reading at `gateway/gateway.py`, which holds a call's life. The words used
     hold      a call's worst case, set aside before the provider hears of it
     settle    replace a hold by the true cost
     lease     a process's claim to be alive; the holds of a lapsed one are charged in full
+    ticket    a call that waits to be judged; its `claim` is the task that it says it belongs to
+    case      all that policy is told of a call; an `offer` is one way to run it, and a `grant` the one chosen
     nanos     billionths of a dollar, the only unit of money
 """

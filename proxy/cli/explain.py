@@ -15,7 +15,7 @@ from proxy.clock import now_ms
 
 if TYPE_CHECKING:
     from proxy.ledger.database import Database
-    from proxy.ledger.totals import Scope
+    from proxy.ledger.totals import Selection
 
 Since = Annotated[
     str,
@@ -48,8 +48,8 @@ def report(
     if as_json and as_csv:
         fail("choose --json or --csv, not both.", 2)
     with _reading(ledger) as db:
-        scope = _scope(db, team, task, since)
-        found = report(db, grouping(by, scope), scope)
+        selection = _selection(db, team, task, since)
+        found = report(db, grouping(by, selection), selection)
     if as_json:
         typer.echo(json.dumps(found.as_json(), indent=2))
     elif as_csv:
@@ -66,7 +66,7 @@ def advice(since: Since = "7d", team: Team = None, ledger: Ledger = None, as_jso
     from proxy.insight.advice import advise
 
     with _reading(ledger) as db:
-        found = advise(db, _scope(db, team, None, since))
+        found = advise(db, _selection(db, team, None, since))
     if as_json:
         typer.echo(json.dumps({"advice": [each.as_json() for each in found]}, indent=2))
     else:
@@ -85,7 +85,7 @@ def replay(
 
     settings = checked_settings(file)
     with _reading(ledger) as db:
-        found = replay(db, settings, _scope(db, None, None, since).since_ms)
+        found = replay(db, settings, _selection(db, None, None, since).since_ms)
     if as_json:
         typer.echo(json.dumps(found.as_json(), indent=2))
     else:
@@ -112,19 +112,19 @@ def _reading(location: str | None) -> Iterator["Database"]:
         fail(error.refusal.message, 2 if error.refusal.code == "invalid_request" else 1)
 
 
-def _scope(db: "Database", team: str | None, task: str | None, since: str) -> "Scope":
+def _selection(db: "Database", team: str | None, task: str | None, since: str) -> "Selection":
     from proxy.insight.since import parse_since
-    from proxy.ledger.totals import Scope
+    from proxy.ledger.totals import Selection
     from proxy.ledger.views import no_such_task
     from proxy.text import storable
 
     since_ms, team = parse_since(since, now_ms()), storable(team or "")
     if not task:
-        return Scope(team or None, None, since_ms)
+        return Selection(team or None, None, since_ms)
     task = storable(task)
     owners = [owner for (owner,) in db.run("SELECT team FROM tasks WHERE id = ? AND ? IN ('', team)", [task, team])]
     if not owners:
         raise no_such_task(task)
     if len(owners) > 1:
         fail(f"several teams have a task {task!r}. Name one with --team: {', '.join(sorted(owners))}.")
-    return Scope(owners[0], task, since_ms)
+    return Selection(owners[0], task, since_ms)

@@ -10,7 +10,7 @@ from proxy.gateway.waste import AMPLE_OUTPUT_TOKENS
 from proxy.insight import rules
 from proxy.ledger import totals
 from proxy.ledger.database import Database
-from proxy.ledger.totals import Scope, Sums
+from proxy.ledger.totals import Selection, Sums
 from proxy.money import dollars, usd
 from proxy.records import FAILURE_LABELS
 from proxy.wires.body import Json
@@ -56,10 +56,10 @@ class Advice:
         return {"kind": self.kind, "usd": usd(self.nanos), **named}
 
 
-def advise(db: Database, scope: Scope) -> list[Advice]:
+def advise(db: Database, selection: Selection) -> list[Advice]:
     """Dearest first."""
     teams: defaultdict[str, dict[str, Sums]] = defaultdict(dict)
-    for team, agent, sums in totals.sums(db, "agent", scope, apart=True, limit=DEAREST_AGENTS):
+    for team, agent, sums in totals.sums(db, "agent", selection, apart=True, limit=DEAREST_AGENTS):
         teams[team][agent] = sums
     advice = []
     for team, agents in teams.items():

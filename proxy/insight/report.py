@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from proxy.ledger import totals, views
 from proxy.ledger.database import Database
-from proxy.ledger.totals import GROUPINGS, Grouping, Scope
+from proxy.ledger.totals import GROUPINGS, Grouping, Selection
 from proxy.money import usd
 from proxy.records import CONTEXT_BLOCKS, FAILURE_LABELS, TOKEN_COUNTS
 from proxy.refusal import invalid
@@ -72,23 +72,27 @@ class Report:
         return {"by": self.by, "rows": rows, "total": self.total.as_json(), "next": cursor, **branches}
 
 
-def grouping(asked: str | None, scope: Scope) -> Grouping:
+def grouping(asked: str | None, selection: Selection) -> Grouping:
     if not asked:
-        return "step" if scope.task else "agent"
+        return "step" if selection.task else "agent"
     if asked not in GROUPINGS:
         raise invalid(f"`by` must be one of {', '.join(GROUPINGS)}, not {asked[:50]!r}.")
     return GROUPINGS[GROUPINGS.index(asked)]
 
 
-def report(db: Database, by: Grouping, scope: Scope, limit: int = 2**61, offset: int = 0) -> Report:
-    found = totals.sums(db, by, scope, apart=by == "task", limit=limit + 1, offset=offset)
+def report(db: Database, by: Grouping, selection: Selection, limit: int = 2**61, offset: int = 0) -> Report:
+    found = totals.sums(db, by, selection, apart=by == "task", limit=limit + 1, offset=offset)
     has_more = len(found) > limit
-    whole = totals.sums(db, "team", scope) if has_more or offset else found
+    whole = totals.sums(db, "team", selection) if has_more or offset else found
     rows = [
         _tool_row(key, sums) if by == "tool" and key else _row(key, sums, team) for team, key, sums in found[:limit]
     ]
     total = _row("", _added(sums for _, _, sums in whole))
-    branches = tree(db, scope.team, scope.task, scope.since_ms) if scope.team and scope.task and not offset else None
+    branches = (
+        tree(db, selection.team, selection.task, selection.since_ms)
+        if selection.team and selection.task and not offset
+        else None
+    )
     return Report(by, rows, total, offset + limit if has_more else None, branches)
 
 

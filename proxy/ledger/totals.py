@@ -23,7 +23,7 @@ HOUR_MS = 3_600_000
 SUMMED_AT_ONCE = 2000
 
 
-class Scope(NamedTuple):
+class Selection(NamedTuple):
     team: str | None = None  # None for every team
     task: str | None = None  # of that team, with its descendants
     since_ms: int = 0
@@ -87,13 +87,13 @@ AGENT_MEASURES = (*MEASURES, *_WASTE)
 
 
 def sums(
-    db: Database, by: Grouping, scope: Scope, apart: bool = False, limit: int = 2**62, offset: int = 0
+    db: Database, by: Grouping, selection: Selection, apart: bool = False, limit: int = 2**62, offset: int = 0
 ) -> list[tuple[str, str, Sums]]:
     """Team, key and sums, dearest first. Unless teams are kept `apart`, theirs are added up and the team is empty."""
     names = _names(by)
-    parts = [part for source in _SOURCES for part in _records(db, source, by, scope)]
-    if not scope.task:
-        parts.append(_hours(by, scope))
+    parts = [part for source in _SOURCES for part in _records(db, source, by, selection)]
+    if not selection.task:
+        parts.append(_hours(by, selection))
     team = "team" if apart else "''"
     sql = f"""
         SELECT {team} AS payer, name, {", ".join(f"SUM({name})" for name in names)}
@@ -125,17 +125,17 @@ def _measures(source: _Source, by: Grouping) -> dict[str, str]:
     return source.measures | _WASTE if source is _CALLS and by == "agent" else source.measures
 
 
-def _hours(by: Grouping, scope: Scope) -> Query:
+def _hours(by: Grouping, selection: Selection) -> Query:
     key = "team" if by == "team" else "name"
     names = ", ".join(_names(by))
     sql = f"SELECT team, {key} AS name, {names} FROM totals WHERE kind = ? AND at_ms >= ? AND ? IN ('', team)"
     # Grouped by tool, a team's model calls are one row, so those totals serve by team too.
-    return sql, ["tool" if by == "team" else by, scope.since_ms, scope.team or ""]
+    return sql, ["tool" if by == "team" else by, selection.since_ms, selection.team or ""]
 
 
-def _records(db: Database, source: _Source, by: Grouping, scope: Scope) -> list[Query]:
-    """The records in the scope that `_hours` leaves out."""
-    team, task, since_ms = scope
+def _records(db: Database, source: _Source, by: Grouping, selection: Selection) -> list[Query]:
+    """The records in the selection that `_hours` leaves out."""
+    team, task, since_ms = selection
     conditions: list[Query]
     if task:
         conditions = [(_IN_TREE, [team, team, task, team, since_ms])]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from proxy.balances import Account
+from proxy.balances import Account, Queue
 from proxy.facts import Edits, Facts, Trim
 from proxy.metering.catalog import Model
 from proxy.metering.charge import WorstCase
@@ -80,7 +80,7 @@ class Denial:
 class Deferral:
     """It fits, but not beside the calls in flight or before those that came first."""
 
-    queues: frozenset[Account | str]
+    queues: frozenset[Queue]
 
 
 class NeedsCount:

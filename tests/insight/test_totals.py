@@ -10,13 +10,18 @@ from proxy.ledger import steering, totals
 from proxy.ledger.books import Books
 from proxy.ledger.opening import database_at, migrate
 from proxy.ledger.tables import CALLS, TOOL_CALLS
-from proxy.ledger.totals import GROUPINGS, HOUR_MS, Scope
+from proxy.ledger.totals import GROUPINGS, HOUR_MS, Selection
 from proxy.records import Call, ToolCall
 from tests.support.ledgers import sql
 from tests.support.rig import eventually
 
 NOW_MS = 1000 * 24 * HOUR_MS
-SCOPES = [Scope(), Scope("red"), Scope(since_ms=NOW_MS - 3 * HOUR_MS), Scope("blue", None, NOW_MS - 9_876_543)]
+SELECTIONS = [
+    Selection(),
+    Selection("red"),
+    Selection(since_ms=NOW_MS - 3 * HOUR_MS),
+    Selection("blue", None, NOW_MS - 9_876_543),
+]
 
 
 @pytest.fixture
@@ -48,11 +53,11 @@ def catch_up(books):
 
 
 def answers(db):
-    return [totals.sums(db, by, scope, apart=by == "task") for by in GROUPINGS for scope in SCOPES]
+    return [totals.sums(db, by, selection, apart=by == "task") for by in GROUPINGS for selection in SELECTIONS]
 
 
 def model_nanos(db):
-    return sum(sums["model_nanos"] for _, _, sums in totals.sums(db, "team", Scope()))
+    return sum(sums["model_nanos"] for _, _, sums in totals.sums(db, "team", Selection()))
 
 
 def test_totals_change_no_answer(books):
@@ -75,7 +80,7 @@ def test_calls_are_counted_after_all_earlier_ones_were_pruned(books):
     catch_up(books)
     while steering.prune(books, 32):
         pass
-    assert totals.sums(books.db, "task", Scope()) == []
+    assert totals.sums(books.db, "task", Selection()) == []
     record(books.db, 10)
     assert [(model_nanos(books.db),)] == books.db.run("SELECT SUM(cost_nanos) FROM calls")
 

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from proxy.insight.advice import USUAL_WINDOW, Advice, advise
 from proxy.insight.since import parse_since
-from proxy.ledger.totals import Scope
+from proxy.ledger.totals import Selection
 from proxy.refusal import RefusedError
 from proxy.web.services import Services
 
@@ -35,9 +35,9 @@ class Adviser:
             self._work.cancel()
 
     async def _renew(self) -> None:
-        began_at, scope = time.monotonic(), Scope(since_ms=parse_since(USUAL_WINDOW, self._services.clock()))
+        began_at, selection = time.monotonic(), Selection(since_ms=parse_since(USUAL_WINDOW, self._services.clock()))
         with suppress(RefusedError):  # the rest of the page says that the ledger is away
-            self._advice = await self._services.ledger.report(lambda db: advise(db, scope))
+            self._advice = await self._services.ledger.report(lambda db: advise(db, selection))
             self._stale_at = began_at + REST_PER_SECOND_OF_WORK * (time.monotonic() - began_at)
 
 
