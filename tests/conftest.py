@@ -1,3 +1,4 @@
+import gc
 import itertools
 from contextlib import AsyncExitStack
 
@@ -11,6 +12,10 @@ from tests.support.clock import Clock
 from tests.support.components import Postgres
 from tests.support.ledgers import sql
 from tests.support.rig import Rig, quota_file, spawned
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each full collection walks all that the SDKs import
 
 
 @pytest.fixture

@@ -109,6 +109,7 @@ async def test_the_program_has_one_key_which_opens_only_its_own_proxy(puppet, ga
     assert "warning: no call reached the proxy" in (await finish(run.process))[2]
 
 
+@pytest.mark.slow
 async def test_a_task_that_is_run_again_keeps_its_spend(puppet, gate):
     await (await gate()).call("[mock out=9000]", task="job")
     run = await puppet("--budget", "0.10", "--task", "job")
@@ -124,6 +125,7 @@ async def test_the_bill_can_come_from_postgresql(puppet, database):
     assert "1 refused (budget_exceeded)" in (await finish(run.process))[2]
 
 
+@pytest.mark.slow
 async def test_a_call_that_outlives_the_program_is_on_the_bill(puppet):
     run = await puppet("--budget", "1")
     call = asyncio.create_task(run.rig.call("[mock out=1000 delay=1]", key=run.key))

@@ -33,10 +33,12 @@ def failure(tmp_path):
     return serve
 
 
+@pytest.mark.slow
 def test_a_ledger_that_cannot_be_created_is_named(failure, tmp_path):
     assert f"can't open the ledger: {tmp_path}/quotas.yaml/x.db" in failure("--ledger", tmp_path / "quotas.yaml/x.db")
 
 
+@pytest.mark.slow
 def test_a_database_that_is_away_is_named_without_its_password(failure):
     address = f"127.0.0.1:{free_port()}/books"
     said = failure("--ledger", f"postgresql://me:hunter2@{address}")
@@ -131,6 +133,7 @@ async def test_a_database_that_hangs_does_not_keep_it_from_ending(spawn, stack, 
     assert (await exit_status(rig), "hunter2" in log_of(rig)) == (0, False)
 
 
+@pytest.mark.slow
 async def test_a_second_signal_ends_it_at_once(spawn):
     rig = await spawn()
     call = asyncio.ensure_future(rig.call("[mock delay=600]"))

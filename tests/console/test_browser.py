@@ -50,6 +50,7 @@ async def test_a_person_opens_a_task_and_approves_its_parked_call(gate, new_page
     assert [url for url in fetched if not url.startswith(f"{rig.url}/console")] == []
 
 
+@pytest.mark.slow
 async def test_a_refresh_keeps_what_is_being_typed(gate, new_page):
     rig, page = await gate(**ASKING), await new_page()
     calls = {task: await park(rig, task) for task in ("gone", "left", "typing")}

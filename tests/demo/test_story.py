@@ -57,6 +57,7 @@ def test_a_loop_is_warned_and_then_stopped(scenes):
     assert re.search(r"warned\n.*402 loop_detected\n.*fetch_order was called 4 times", scenes[2])
 
 
+@pytest.mark.slow
 def test_it_serves_the_console_until_interrupted_and_leaves_nothing(tmp_path):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(COMMAND, text=True, env=environment(TMPDIR=str(tmp_path)), **pipes) as process:
@@ -72,6 +73,7 @@ def test_it_serves_the_console_until_interrupted_and_leaves_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -44,6 +44,7 @@ async def test_a_storm_breaks_no_promise(replica, new_session, ledger):
     assert max(usd / limit for _, usd, limit in audit.budgets()) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ledger", ["sqlite"], indirect=True)
 async def test_the_auditor_notices(replica, new_session, ledger):
     storm, bill = await simulate(replica, new_session, ledger, seed=2, calls=60)
