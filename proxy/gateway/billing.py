@@ -50,7 +50,9 @@ def tool_results(flight: Flight, arrived_at_ms: int) -> list[ToolResult]:
 
 def _label(call: Call, exchange: Exchange) -> None:
     reading, cause = exchange.reading, ""
-    is_whole = reading.finished or (reading.usage_is_final if exchange.meter else exchange.status > 0)
+    is_whole = reading.finished or (
+        reading.usage_is_final if exchange.meter else exchange.status > 0 and not exchange.is_garbled
+    )
     call.status = exchange.status
     if exchange.fault:
         call.failure = "timeout" if exchange.fault.code == "upstream_timeout" else "network"

@@ -217,5 +217,5 @@ class Exchange:
 def _fail_if_malformed(reply: aiohttp.ClientResponse) -> None:
     """aiohttp hangs up on a malformed chunk, but leaves the body's reader waiting."""
     protocol = reply.connection.protocol if reply.connection else None
-    if protocol and protocol.exception() and not reply.content.is_eof():
+    if protocol is not None and protocol.exception() and not reply.content.is_eof():
         reply.content.set_exception(aiohttp.ClientPayloadError())

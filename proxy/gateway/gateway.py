@@ -11,7 +11,7 @@ from proxy.balances import Wait
 from proxy.events import Event
 from proxy.gateway import billing, replies, sizing
 from proxy.gateway.attribution import attribute
-from proxy.gateway.exchange import Exchange
+from proxy.gateway.exchange import Exchange, Upload
 from proxy.gateway.flight import Flight
 from proxy.gateway.identity import Identity
 from proxy.gateway.inbound import Inbound, read_body
@@ -112,11 +112,11 @@ class Gateway:
         inbound, upstream = flight.inbound, grant.offer.upstream
         if inbound.is_abandoned():
             return
-        data = inbound.wire.edit(inbound.body, inbound.facts, grant.edits, upstream.dialect)
-        sending = self.upstreams.send(upstream, inbound.wire.path, inbound.query, inbound.headers, data)
+        upload = Upload(inbound.wire.edit(inbound.body, inbound.facts, grant.edits, upstream.dialect))
+        sending = self.upstreams.send(upstream, inbound.wire.path, inbound.query, inbound.headers, upload)
         self._exchanges.add(exchange)
         try:
-            await exchange.relay(sending, partial(replies.budget_headers, flight))
+            await exchange.relay(upload, sending, partial(replies.budget_headers, flight))
         finally:
             self._exchanges.remove(exchange)
 

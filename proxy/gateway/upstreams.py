@@ -1,6 +1,7 @@
 """How a request reaches a provider: its address, its headers, and a client with a proxy's manners."""
 
 import ipaddress
+import re
 import urllib.request
 from base64 import b64decode
 from collections.abc import Awaitable, Mapping
@@ -18,12 +19,14 @@ from proxy.settings.providers import Upstream
 
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 4  # under what servers allow, so that a request never meets a connection as it closes
-NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 # These describe one connection, or a body's encoding on it.
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "proxy-authenticate"}
 _HOP_BY_HOP |= {"proxy-authorization", "proxy-connection", "content-length", "content-encoding"}
 _NOT_SENT = _HOP_BY_HOP | {"host", "expect", "accept-encoding", *map(str.lower, OUR_HEADERS)}
+# An upstream may be another spendgate, whose words are about other budgets.
+_NOT_RETURNED = _HOP_BY_HOP | {"x-budget-actions", "x-budget-cost-usd", "x-budget-remaining-usd"}
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")  # aiohttp reads these in a reply's headers, but won't write them
 
 
 class Upstreams:
@@ -38,7 +41,12 @@ class Upstreams:
         )
 
     def send(
-        self, upstream: Upstream, path: str, query: str, headers: Mapping[str, str], data: bytes | None
+        self,
+        upstream: Upstream,
+        path: str,
+        query: str,
+        headers: Mapping[str, str],
+        data: bytes | aiohttp.Payload | None,
     ) -> Awaitable[aiohttp.ClientResponse]:
         url, proxy = _address(upstream.base_url, upstream.dialect_name, path, query)
         method, sent = "GET" if data is None else "POST", self._headers(upstream, headers)
@@ -67,7 +75,10 @@ class Upstreams:
 
 
 def reply_headers(reply: aiohttp.ClientResponse) -> CIMultiDict[str]:
-    return _end_to_end(reply.headers, _HOP_BY_HOP)
+    headers = _end_to_end(reply.headers, _NOT_RETURNED)
+    if "".join(headers.values()).isprintable():
+        return headers
+    return CIMultiDict([(name, _CONTROL.sub(" ", value)) for name, value in headers.items()])
 
 
 def is_loopback(host: str) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import socket
 import zlib
 from pathlib import Path
 
@@ -190,3 +191,59 @@ async def test_at_the_most_verbose_level_no_key_or_prompt_is_in_a_log_the_ledger
     places |= {path.name: path.read_bytes() for path in Path(rig.ledger).parent.iterdir()}
     assert b"unpriced_model" in places["serve.log"] and "ledger.db" in places
     assert [name for name, data in places.items() if b"SECRET" in data or task_key.encode() in data] == []
+
+
+async def test_a_caller_that_leaves_before_the_provider_is_reached_pays_nothing(gate):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full, socket.create_connection(full.getsockname()):
+        rig = await gate(upstreams={"full": {"base_url": f"http://127.0.0.1:{full.getsockname()[1]}/v1"}})
+
+        async def is_held():
+            return (await rig.task()).get("held_usd")
+
+        calling = asyncio.create_task(rig.call(stream=True))
+        await eventually(is_held)
+        calling.cancel()
+        [call] = await eventually(rig.calls)
+    assert (call["outcome"], call["cost_usd"]) == ("failed", 0)
+
+
+async def test_a_provider_that_hangs_up_on_a_request_may_have_billed_it(gate, raw_provider):
+    async def answer(writer):
+        writer.close()
+
+    upstreams, _ = await raw_provider(answer)
+    rig = await gate(upstreams=upstreams)
+    assert (await rig.call()).code == "upstream_unreachable"
+    assert await rig.spent() > 0
+
+
+async def test_a_malformed_chunk_ends_the_call_at_once(gate, raw_provider):
+    async def answer(writer):
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n")
+        await asyncio.sleep(0.05)
+        writer.write(b"no length\r\n")
+
+    upstreams, _ = await raw_provider(answer, silence_seconds=20)
+    assert (await (await gate(upstreams=upstreams)).call()).code == "upstream_unreachable"
+
+
+async def test_a_provider_cannot_spoil_the_headers_of_a_reply(gate, raw_provider):
+    upstreams, _ = await raw_provider(answering(b"X-Odd: a\x01b\r\nX-Budget-Actions: trim\r\n"))
+    reply = await (await gate(upstreams=upstreams)).call(limit=100)
+    assert (reply.status, reply.headers["X-Odd"], reply.actions) == (200, "a b", set())
+
+
+async def test_a_plain_reply_is_read_past_a_byte_order_mark_and_fails_if_cut_or_endless(gate, monkeypatch):
+    monkeypatch.setattr("proxy.gateway.exchange.MAX_KEPT_BYTES", 10_000)
+    rig, whole = await gate(), json.dumps(REPLY)
+    for text, status in (("\ufeff" + whole, 200), (whole[:-20], 200), (whole + " " * 10_000, 502)):
+        await rig.script(text, gzip=True)
+        assert (await rig.call()).status == status
+    calls = [(call["outcome"], call["estimated"]) for call in await rig.calls()]
+    assert calls == [("ok", False), ("failed", True), ("failed", True)]
+
+
+async def test_the_names_of_messages_are_held_for(gate):
+    rig = await gate(quotas={"task": {"usd": 0.005}})
+    messages = [{"role": "user", "content": "x", "name": "a " * 30}] * 100
+    assert (await rig.call(messages=messages, limit=16)).code == "budget_exceeded"
