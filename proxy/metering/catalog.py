@@ -110,7 +110,9 @@ def vet(settings: Settings) -> None:
             raise SettingError(f"{name} has no price; give it one under models", *path)
 
     for pattern, entry in settings.models.items():
-        need_price(entry.cheaper, "models", pattern, "cheaper")
+        # Between two models that no upstream serves, no call moves. `check` warns of that.
+        if set(pattern) & set("*?") or settings.serving(pattern) or settings.serving(entry.cheaper or ""):
+            need_price(entry.cheaper, "models", pattern, "cheaper")
         need_price(entry.priced_as, "models", pattern, "priced_as")
         chain = [entry.cheaper, *catalog.chain(entry.cheaper)] if entry.cheaper else []
         # A pattern may name one of its own models, where the chain simply ends.

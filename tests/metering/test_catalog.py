@@ -7,9 +7,11 @@ import pytest
 from genai_prices import Usage as PublishedUsage
 from genai_prices import calc_price
 
-from proxy.metering.catalog import Catalog
+from proxy.metering.catalog import Catalog, vet
 from proxy.money import dollars, exact_usd
 from proxy.settings.loader import PACKAGED_FILE
+from proxy.settings.schema import Settings
+from proxy.settings.section import SettingError
 from proxy.usage import Usage
 from tests.support.quota_file import load
 
@@ -80,3 +82,14 @@ def test_a_dearer_tier_with_no_price_is_not_taken_for_the_standard_one():
 )
 def test_money_is_written_without_an_exponent(nanos, exact, for_people):
     assert (exact_usd(nanos), dollars(nanos)) == (exact, for_people)
+
+
+def test_a_cheaper_model_needs_no_price_where_no_call_can_move_to_it():
+    def settings(name):
+        upstreams = {"only": {"base_url": "http://127.0.0.1/v1", "models": ["acme-*"]}}
+        return Settings.model_validate({"upstreams": upstreams, "models": {name: {"cheaper": "small"}}})
+
+    vet(settings("big"))
+    for name in ("acme-big", "*"):
+        with pytest.raises(SettingError, match="small has no price"):
+            vet(settings(name))
