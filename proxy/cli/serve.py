@@ -1,5 +1,6 @@
 """The command `serve`."""
 
+import gc
 import os
 import signal
 from enum import StrEnum, auto
@@ -12,6 +13,8 @@ from proxy.cli.starting import run_proxy
 
 if TYPE_CHECKING:
     from proxy.web.server import Options, Running
+
+YOUNG_OBJECTS = 20_000
 
 
 class Level(StrEnum):
@@ -64,6 +67,9 @@ async def _serve(options: "Options") -> None:
     for number in signals:
         loop.add_signal_handler(number, told_to_stop.set)
     async with running(options) as proxy:
+        # A call's objects live for many allocations and then free themselves, so looking at them early is wasted.
+        gc.freeze()
+        gc.set_threshold(YOUNG_OBJECTS)
         typer.echo(_banner(proxy))
         await told_to_stop.wait()
         typer.echo("Finishing the calls in flight. A second signal ends at once.", err=True)

@@ -15,6 +15,8 @@ from proxy.ledger.writer import Timing, Writer
 from proxy.records import Call, Hold
 
 POLLS_PER_THOROUGH_PASS = 5
+QUIET_TURNS = 3  # of the event loop: as many as a call takes from its socket to the ledger
+MAX_GATHERING_TURNS = 12
 MAX_SETTLEMENTS = 1000  # in one transaction, so that a backlog doesn't keep the lock for long
 
 log = logging.getLogger("spendgate")
@@ -61,7 +63,7 @@ class Batcher:
     async def write_for_ever(self) -> None:
         while True:
             await self._work.wait()
-            self._work.clear()
+            await self._gather()
             thorough, self._thorough = self._thorough, False
             self.tickets = {ticket: pending for ticket, pending in self.tickets.items() if not pending.written.done()}
             await self._commit(list(self.settlements)[:MAX_SETTLEMENTS], list(self.tickets), thorough)
@@ -83,6 +85,17 @@ class Batcher:
                     if pending.since < overdue:
                         pending.end(written=False)
                 self.tickets = {each: pending for each, pending in self.tickets.items() if not pending.written.done()}
+
+    async def _gather(self) -> None:
+        """Lets the calls that are about to come join the batch. A loop with nothing to do passes at once."""
+        quiet_turns = 0
+        for _ in range(MAX_GATHERING_TURNS):
+            self._work.clear()
+            await asyncio.sleep(0)
+            quiet_turns = 0 if self._work.is_set() else quiet_turns + 1
+            if quiet_turns == QUIET_TURNS:
+                break
+        self._work.clear()
 
     def _pending(self) -> _Pending:
         self._work.set()
