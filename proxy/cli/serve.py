@@ -46,6 +46,7 @@ def serve(
     ] = Level.info,
 ) -> None:
     """Run the proxy."""
+    gc.set_threshold(YOUNG_OBJECTS)  # a call's objects free themselves, so looking at them early is wasted
     from proxy.gateway.identity import Access
     from proxy.settings.loader import PACKAGED_FILE
     from proxy.telemetry.log import configure
@@ -67,9 +68,7 @@ async def _serve(options: "Options") -> None:
     for number in signals:
         loop.add_signal_handler(number, told_to_stop.set)
     async with running(options) as proxy:
-        # A call's objects live for many allocations and then free themselves, so looking at them early is wasted.
         gc.freeze()
-        gc.set_threshold(YOUNG_OBJECTS)
         typer.echo(_banner(proxy))
         await told_to_stop.wait()
         typer.echo("Finishing the calls in flight. A second signal ends at once.", err=True)

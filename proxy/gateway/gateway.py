@@ -15,7 +15,7 @@ from proxy.gateway.exchange import Exchange, Upload
 from proxy.gateway.flight import Flight
 from proxy.gateway.identity import Identity
 from proxy.gateway.inbound import Inbound, read_body
-from proxy.gateway.parser import Parser
+from proxy.gateway.parser import Recalls, parse
 from proxy.gateway.profile import Profile, profile_of
 from proxy.gateway.upstreams import Upstreams
 from proxy.gateway.waste import Hindsight
@@ -45,7 +45,7 @@ class Gateway:
         self._telemetry = telemetry
         self._clock = clock
         self._catalog = Catalog(live.current)
-        self._parser = Parser()
+        self._recalls = Recalls()
         self._hindsight = Hindsight()
         self._exchanges: set[Exchange] = set()
         self.calls_in_flight = 0
@@ -55,7 +55,8 @@ class Gateway:
         """Identifies and parses. What is refused here costs nothing and leaves no record."""
         caller = await self._identity.identify(request.headers)
         attribution = attribute(caller, request.headers)
-        body, facts = await self._parser.parse(wire, await read_body(request), attribution.claim.account)
+        data = await read_body(request)
+        body, facts = await parse(wire, data, self._recalls.of(attribution.claim.account, len(data)))
         return Inbound(wire, caller, attribution, body, facts, request.headers, request)
 
     async def serve(self, inbound: Inbound) -> web.StreamResponse:

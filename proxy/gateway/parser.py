@@ -1,43 +1,40 @@
-"""Parsing requests, without parsing again the history that each turn of a conversation repeats."""
+"""Parsing requests, with a bounded memory of each agent's last one."""
 
 import asyncio
-from collections.abc import Mapping
 
 from proxy.balances import Account
 from proxy.facts import Facts
 from proxy.gateway.inbound import INLINE_BYTES
-from proxy.wires.body import Body, ParsedList
+from proxy.wires.body import Body
+from proxy.wires.recall import Recall
 from proxy.wires.wire import Wire
 
-LEAST_REMEMBERED_BYTES = 16 << 10
-REMEMBERED_BYTES = 24 << 20  # of all bodies together
+LEAST_RECALLED_BYTES = 16 << 10
+RECALLED_BYTES = 24 << 20  # of all bodies together
 
 
-class Parser:
+class Recalls:
     def __init__(self) -> None:
-        self._latest: dict[Account, tuple[int, Mapping[str, ParsedList]]] = {}  # size and lists, oldest first
+        self._latest: dict[Account, tuple[int, Recall]] = {}  # with the body's size, oldest first
         self._bytes = 0
 
-    async def parse(self, wire: Wire, data: bytes, account: Account) -> tuple[Body, Facts]:
-        if not LEAST_REMEMBERED_BYTES <= len(data) <= REMEMBERED_BYTES // 4:
-            return await parse(wire, data)
-        _, earlier = self._latest.get(account, (0, {}))
-        body, facts = await parse(wire, data, earlier)
-        self._forget(account)
-        self._latest[account] = len(data), body.lists
-        self._bytes += len(data)
-        while self._bytes > REMEMBERED_BYTES:
-            self._forget(next(iter(self._latest)))
-        return body, facts
-
-    def _forget(self, account: Account) -> None:
-        size, _ = self._latest.pop(account, (0, {}))
-        self._bytes -= size
+    def of(self, account: Account, size: int) -> Recall | None:
+        if not LEAST_RECALLED_BYTES <= size <= RECALLED_BYTES // 4:
+            return None
+        earlier_size, recall = self._latest.pop(account, (0, Recall()))
+        self._latest[account] = size, recall
+        self._bytes += size - earlier_size
+        while self._bytes > RECALLED_BYTES:
+            self._bytes -= self._latest.pop(next(iter(self._latest)))[0]
+        return recall
 
 
-async def parse(wire: Wire, data: bytes, earlier: Mapping[str, ParsedList] | None = None) -> tuple[Body, Facts]:
-    def read() -> tuple[Body, Facts]:
-        body = Body(data, earlier)
-        return body, wire.read(body)
+async def parse(wire: Wire, data: bytes, recall: Recall | None = None) -> tuple[Body, Facts]:
+    if len(data) <= INLINE_BYTES:
+        return _parse(wire, data, recall)
+    return await asyncio.to_thread(_parse, wire, data, recall)
 
-    return read() if len(data) <= INLINE_BYTES else await asyncio.to_thread(read)
+
+def _parse(wire: Wire, data: bytes, recall: Recall | None) -> tuple[Body, Facts]:
+    body = recall.parse(data) if recall else Body(data)
+    return body, wire.read(body, recall)

@@ -44,20 +44,18 @@ class Chat(ConversationWire):
         facts.other_models = [storable(name) for name in typed(fields, "models", list) or [] if type(name) is str]
         self._read_tools(fields, facts)
 
-        if typed(fields, "messages", list) is None:
-            raise invalid("`messages` is required.")
-        for index, message in enumerate(typed_objects(fields, "messages")):
-            kind = _KINDS.get(text_at(message, "role"), "user")
-            block = add_content(Block(kind, index, ""), message.get("content"), facts)
-            if kind == "result":
-                block.call_id = _answered_id(message)
-            elif kind == "assistant":
-                facts.blocks += [_call_block(index, call) for call in _calls_of(message)]
-            if "name" in message:  # which is in the prompt, but in no block
-                facts.allowance_tokens += len(to_json(message["name"]))
-            if not _USUAL_KEYS.issuperset(message):
-                facts.blocks.append(Block("parameters", index, to_json(without(message, *_USUAL_KEYS))))
-                facts.provider_bound |= any(message.get(key) for key in _SEALED_KEYS)
+    def _read_item(self, index: int, item: Json, facts: Facts) -> None:
+        kind = _KINDS.get(text_at(item, "role"), "user")
+        block = add_content(Block(kind, index, ""), item.get("content"), facts)
+        if kind == "result":
+            block.call_id = _answered_id(item)
+        elif kind == "assistant":
+            facts.blocks += [_call_block(index, call) for call in _calls_of(item)]
+        if "name" in item:  # which is in the prompt, but in no block
+            facts.allowance_tokens += len(to_json(item["name"]))
+        if not _USUAL_KEYS.issuperset(item):
+            facts.blocks.append(Block("parameters", index, to_json(without(item, *_USUAL_KEYS))))
+            facts.provider_bound |= any(item.get(key) for key in _SEALED_KEYS)
 
     def _read_tools(self, fields: Json, facts: Facts) -> None:
         tools = typed_objects(fields, "tools") + typed_objects(fields, "functions")

@@ -8,6 +8,7 @@ from proxy.usage import Reading, Usage
 from proxy.wires.body import Json
 from proxy.wires.content import add_content
 from proxy.wires.fields import count_at, object_at
+from proxy.wires.recall import Recall
 from proxy.wires.wire import Wire
 
 _EVERY_MODEL = re.compile("")
@@ -20,6 +21,8 @@ class Embeddings(Wire):
     def _read(self, fields: Json, facts: Facts) -> None:
         facts.choices, facts.stream, facts.cache_write = 0, False, "none"
         facts.unfit_models.append(_EVERY_MODEL)  # vectors from two models don't compare
+
+    def _read_input(self, fields: Json, facts: Facts, recall: Recall | None) -> None:
         given = fields.get("input")
         if not isinstance(given, str | list):
             raise invalid("`input` must be text or a list.")

@@ -4,12 +4,13 @@ import re
 
 from proxy.dialects import Dialect
 from proxy.facts import PREAMBLE, Block, Edits, Facts, Kind
-from proxy.refusal import Refusal, invalid
+from proxy.refusal import Refusal
 from proxy.usage import Reading, ToolUse, Usage
 from proxy.wires import sse
 from proxy.wires.body import Body, Json, to_json
 from proxy.wires.content import add_content
-from proxy.wires.fields import count_at, name_at, object_at, objects_at, text_at, typed, typed_objects, whole, without
+from proxy.wires.fields import count_at, name_at, object_at, objects_at, text_at, typed_objects, whole, without
+from proxy.wires.recall import Recall
 from proxy.wires.wire import SEARCHES_EXPECTED, VENDOR_TOOL_TOKENS, ConversationWire, tool_name, trimmed
 
 _KINDS: dict[str, Kind] = {"system": "system", "assistant": "assistant"}
@@ -38,8 +39,8 @@ class Messages(ConversationWire):
     prompt_keys = ("messages", "system")
     needles = (b"message_", b'"tool_use"', b'"error"')
 
-    def read(self, body: Body) -> Facts:
-        facts = super().read(body)
+    def read(self, body: Body, recall: Recall | None = None) -> Facts:
+        facts = super().read(body, recall)
         if _ESCAPED_LETTER.search(body.raw):  # it could spell either of the words below
             facts.cache_write = "long"
         elif b'"cache_control"' not in body.raw:
@@ -62,17 +63,12 @@ class Messages(ConversationWire):
         for tool in typed_objects(fields, "tools"):
             self._read_tool(tool, facts)
 
-        if typed(fields, "messages", list) is None:
-            raise invalid("`messages` is required.")
         if system := fields.get("system"):
             for part in system if type(system) is list else [system]:  # each can end a cached prefix
                 add_content(Block("system", PREAMBLE, ""), part, facts)
-        messages = typed_objects(fields, "messages")
-        for index, message in enumerate(messages):
-            self._read_message(index, message, facts)
         if unfit := _REJECTED_BY.get(text_at(object_at(fields, "thinking"), "type")):
             facts.unfit_models.append(unfit)
-        if messages and messages[-1].get("role") == "assistant":
+        if (messages := self._history(fields)) and messages[-1].get("role") == "assistant":
             facts.unfit_models.append(_FROM_4_6)
 
     def _read_tool(self, tool: Json, facts: Facts) -> None:
@@ -87,11 +83,11 @@ class Messages(ConversationWire):
             if advisor := name_at(tool, "model"):
                 facts.other_models.append(advisor)
 
-    def _read_message(self, index: int, message: Json, facts: Facts) -> None:
-        content = message.get("content")
+    def _read_item(self, index: int, item: Json, facts: Facts) -> None:
+        content = item.get("content")
         if type(content) is list:
             content = []
-            for part in objects_at(message, "content"):
+            for part in objects_at(item, "content"):
                 if part.get("type") == "tool_use":
                     arguments = to_json(part.get("input"))
                     facts.blocks.append(Block("call", index, arguments, name_at(part, "id"), name_at(part, "name")))
@@ -101,7 +97,7 @@ class Messages(ConversationWire):
                 else:
                     content.append(part)
         if content:
-            add_content(Block(_KINDS.get(text_at(message, "role"), "user"), index, ""), content, facts)
+            add_content(Block(_KINDS.get(text_at(item, "role"), "user"), index, ""), content, facts)
 
     def _limit_output(self, fields: Json, limit: int, dialect: Dialect) -> None:
         fields["max_tokens"] = limit

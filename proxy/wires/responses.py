@@ -20,6 +20,7 @@ from proxy.wires.fields import (
     whole,
     without,
 )
+from proxy.wires.recall import Recall
 from proxy.wires.wire import SEARCHES_EXPECTED, VENDOR_TOOL_TOKENS, ConversationWire, tool_name, trimmed
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -33,6 +34,12 @@ class Responses(ConversationWire):
     needles = (*(ending.encode() for ending in _ENDINGS), b'"call_id"', b'"error"')
     streamed_text = strings_under("delta")  # the events that close an item repeat its text
 
+    def read(self, body: Body, recall: Recall | None = None) -> Facts:
+        facts = super().read(body, recall)
+        if facts.searches:
+            facts.searches = count_at(body.fields, "max_tool_calls") or facts.searches
+        return facts
+
     def _read(self, fields: Json, facts: Facts) -> None:
         facts.least_output_limit = 16
         facts.output_limit = whole(fields, "max_output_tokens", 1)
@@ -45,13 +52,14 @@ class Responses(ConversationWire):
         if object_at(fields, "prompt_cache_options").get("ttl") == "12h":
             facts.cache_write = "long"
 
-        self._read_tools(typed_objects(fields, "tools"), fields, facts)
+        self._read_tools(typed_objects(fields, "tools"), facts)
         if fields.get("instructions"):
             add_content(Block("system", PREAMBLE, ""), fields["instructions"], facts)
-        for index, item in enumerate(_items(fields)):
-            self._read_item(index, item, fields, facts)
 
-    def _read_item(self, index: int, item: Json, fields: Json, facts: Facts) -> None:
+    def _history(self, fields: Json) -> list[Json]:
+        return _items(fields)
+
+    def _read_item(self, index: int, item: Json, facts: Facts) -> None:
         kind, call_id = text_at(item, "type"), name_at(item, "call_id")
         if "role" in item and "content" in item:
             add_content(Block(_KINDS.get(text_at(item, "role"), "user"), index, ""), item["content"], facts)
@@ -71,13 +79,13 @@ class Responses(ConversationWire):
             if kind in ("item_reference", ""):
                 facts.hidden.append("a stored item")
         if _offers_tools(item):
-            self._read_tools(objects_at(item, "tools"), fields, facts)
+            self._read_tools(objects_at(item, "tools"), facts)
 
-    def _read_tools(self, tools: list[Json], fields: Json, facts: Facts) -> None:
+    def _read_tools(self, tools: list[Json], facts: Facts) -> None:
         for tool in tools:
             kind = text_at(tool, "type")
             if kind == "namespace":
-                self._read_tools(objects_at(tool, "tools"), fields, facts)
+                self._read_tools(objects_at(tool, "tools"), facts)
                 continue
             facts.tools.append(tool_name(tool))
             is_local_shell = kind == "shell" and object_at(tool, "environment").get("type") in (None, "local")
@@ -86,7 +94,7 @@ class Responses(ConversationWire):
             elif kind not in ("function", "custom", ""):
                 facts.hidden.append(f"the server-side tool {tool_name(tool)}")
                 if "search" in kind:
-                    facts.searches = count_at(fields, "max_tool_calls") or SEARCHES_EXPECTED
+                    facts.searches = SEARCHES_EXPECTED
 
     def _limit_output(self, fields: Json, limit: int, dialect: Dialect) -> None:
         fields["max_output_tokens"] = limit

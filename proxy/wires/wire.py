@@ -12,7 +12,18 @@ from proxy.refusal import Refusal, RefusedError, invalid
 from proxy.text import MAX_NAME_LENGTH, storable
 from proxy.usage import Reading, Usage
 from proxy.wires.body import Body, Json
-from proxy.wires.fields import MAX_COUNT, count_at, name_at, object_at, strings_under, text_at, typed, unescape
+from proxy.wires.fields import (
+    MAX_COUNT,
+    count_at,
+    name_at,
+    object_at,
+    strings_under,
+    text_at,
+    typed,
+    typed_objects,
+    unescape,
+)
+from proxy.wires.recall import Recall
 
 # Each of these is looked at while other calls wait to be judged.
 MAX_BLOCKS, MAX_TOOLS, MAX_OTHER_MODELS = 100_000, 10_000, 16
@@ -30,9 +41,9 @@ _GENERATED_TEXT = strings_under(
 
 class Wire(ABC):
     path: ClassVar[str]  # after /v1
-    prompt_keys: ClassVar[tuple[str, ...]]  # the fields that `_read` turns into blocks
+    prompt_keys: ClassVar[tuple[str, ...]]  # the fields that the wire itself turns into blocks
 
-    def read(self, body: Body) -> Facts:
+    def read(self, body: Body, recall: Recall | None = None) -> Facts:
         fields = body.fields
         facts = Facts(model_of(fields), stream=typed(fields, "stream", bool) or False, text_bytes=len(body.raw))
         facts.tier = name_at(fields, "service_tier") or None
@@ -44,6 +55,7 @@ class Wire(ABC):
                 is_tools = key in ("tools", "functions")
                 facts.blocks.append(Block("tools" if is_tools else "parameters", PREAMBLE, body.source(key)))
         self._read(fields, facts)
+        self._read_input(fields, facts, recall)
         if len(facts.blocks) > MAX_BLOCKS or len(facts.tools) > MAX_TOOLS or len(facts.other_models) > MAX_OTHER_MODELS:
             raise RefusedError("request_too_large", _TOO_MANY)
         facts.searches = min(facts.searches, MAX_COUNT)
@@ -63,7 +75,11 @@ class Wire(ABC):
     def read_reply(self, reply: Json, reading: Reading) -> None: ...
 
     @abstractmethod
-    def _read(self, fields: Json, facts: Facts) -> None: ...
+    def _read(self, fields: Json, facts: Facts) -> None:
+        """All but the input proper: the messages, or the texts to embed."""
+
+    @abstractmethod
+    def _read_input(self, fields: Json, facts: Facts, recall: Recall | None) -> None: ...
 
 
 class ConversationWire(Wire):
@@ -107,6 +123,19 @@ class ConversationWire(Wire):
     @abstractmethod
     def text_stream(self, reply: Json, body: Body, instead_of: Json | None = None) -> bytes:
         """A `text_reply` as events. They can go on a stream that has begun, `instead_of` its first tool call."""
+
+    def _read_input(self, fields: Json, facts: Facts, recall: Recall | None) -> None:
+        items = self._history(fields)
+        for index in range(recall.read_opening(items, self._read_item, facts) if recall else 0, len(items)):
+            self._read_item(index, items[index], facts)
+
+    def _history(self, fields: Json) -> list[Json]:
+        if typed(fields, "messages", list) is None:
+            raise invalid("`messages` is required.")
+        return typed_objects(fields, "messages")
+
+    @abstractmethod
+    def _read_item(self, index: int, item: Json, facts: Facts) -> None: ...
 
     @abstractmethod
     def _limit_output(self, fields: Json, limit: int, dialect: Dialect) -> None: ...
