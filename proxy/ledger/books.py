@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from proxy.balances import EVERYONE, Account, Balance, Standing, Task
+from proxy.balances import EVERYONE, Account, Balance, Period, Standing, Task
 from proxy.ledger.database import Database, Row
 from proxy.ledger.periods import Calendar, balance_in
 from proxy.ledger.tables import BUDGETS, HOLDS, TASKS, in_steps
@@ -21,6 +21,18 @@ def entry_of(record: Call | Hold) -> Entry:
     return Entry(Account(record.team, record.task, record.agent), record.at_ms)
 
 
+class _Tree(NamedTuple):
+    lineage: list[Task]
+    accounts: list[Account]  # of each of those tasks, and of the agent in it
+
+
+class _Periods(NamedTuple):
+    """Everyone's balances and one team's, at one moment."""
+
+    current: list[Balance]
+    covering: list[Balance]  # those of an earlier `per` or `timezone` too, for replicas that still use them
+
+
 class Books:
     def __init__(self, db: Database, calendar: Calendar, now_ms: int, lease: str = "") -> None:
         self.db = db
@@ -29,6 +41,8 @@ class Books:
         self._lease = lease
         self._tasks: dict[tuple[str, str], Task | None] = {}
         self._balances: dict[Account, list[Balance]] = {}  # each in every period that has not ended by `_since_ms`
+        self._trees: dict[Account, _Tree] = {}
+        self._moments: dict[tuple[str, int], _Periods] = {}  # by team and second
         self._since_ms = now_ms
         self._stored: set[Row] = set()  # the rows as the database has them
         self._new_holds: list[Hold] = []
@@ -40,10 +54,11 @@ class Books:
         self._since_ms = min([self._since_ms, *(entry.at_ms for entry in entries)])
         payers = {entry.account for entry in entries}
         self._fetch_tasks({(team, task) for team, task, _ in payers if task})
-        self._fetch_balances({account for payer in payers for account in self._accounts(payer)})
-        for team, at_ms in {(entry.account.team, entry.at_ms // 1000 * 1000) for entry in entries}:
-            self._current(EVERYONE, at_ms)
-            self._current(Account(team), at_ms)
+        moments = {(entry.account.team, entry.at_ms // 1000) for entry in entries}
+        accounts = {account for payer in payers for account in self._tree(payer).accounts}
+        self._fetch_balances(accounts | {EVERYONE} | {Account(team) for team, _ in moments})
+        for team, second in moments:
+            self._periods(team, second)
 
     def task(self, team: str, task_id: str) -> Task | None:
         if (team, task_id) not in self._tasks:
@@ -65,8 +80,9 @@ class Books:
 
     def standing(self, entry: Entry) -> Standing:
         payer, at_ms = entry
-        balances = [self._current(account, at_ms) for account in self._accounts(payer)]
-        return Standing(at_ms, self.lineage(payer.team, payer.task), balances, pooled_tokens=self._pooled_tokens)
+        lineage, accounts = self._tree(payer)
+        balances = self._periods(payer.team, at_ms // 1000).current + [self._of_task(each) for each in accounts]
+        return Standing(at_ms, lineage, balances, pooled_tokens=self._pooled_tokens)
 
     def hold(self, hold: Hold, standing: Standing) -> None:
         hold.lease = self._lease
@@ -106,36 +122,49 @@ class Books:
         HOLDS.write(self.db, self._new_holds)
         self._stored, self._new_holds = {*tasks, *balances}, []
 
-    def _accounts(self, payer: Account) -> list[Account]:
+    def _tree(self, payer: Account) -> _Tree:
+        if tree := self._trees.get(payer):
+            return tree
         team, task_id, agent = payer
-        accounts = [EVERYONE, Account(team)]
-        for task in self.lineage(team, task_id):
-            accounts.append(Account(team, task.id))
+        tree = _Tree(self.lineage(team, task_id), [])
+        for task in tree.lineage:
+            tree.accounts.append(Account(team, task.id))
             if agent:
-                accounts.append(Account(team, task.id, agent))
-        return accounts
+                tree.accounts.append(Account(team, task.id, agent))
+        if tree.lineage:  # else the task may yet be added
+            self._trees[payer] = tree
+        return tree
 
-    def _current(self, account: Account, at_ms: int) -> Balance:
+    def _of_task(self, account: Account) -> Balance:
         if account not in self._balances:
             self._fetch_balances({account})
-        known = self._balances[account]
-        if account.task:
-            if not known:
-                known.append(Balance(account))
-            return known[0]
-        period = self._calendar(account, at_ms)
-        for balance in known:
+        if not (known := self._balances[account]):
+            known.append(Balance(account))
+        return known[0]
+
+    def _periods(self, team: str, second: int) -> _Periods:
+        if periods := self._moments.get((team, second)):
+            return periods
+        accounts, at_ms = (EVERYONE, Account(team)), second * 1000
+        self._fetch_balances(set(accounts))
+        current = [self._in_period(account, self._calendar(account, at_ms)) for account in accounts]
+        known = [balance for account in accounts for balance in self._balances[account]]
+        covering = [each for each in known if each.period.starts_at_ms <= at_ms < each.period.ends_at_ms]
+        periods = self._moments[team, second] = _Periods(current, covering)
+        return periods
+
+    def _in_period(self, account: Account, period: Period) -> Balance:
+        for balance in self._balances[account]:
             if balance.period == period:
                 return balance
         self.save()  # a new period may be summed from what is written
-        known.append(balance_in(self.db, account, period))
-        return known[-1]
+        self._balances[account].append(balance := balance_in(self.db, account, period))
+        self._moments.clear()  # it may cover those too
+        return balance
 
     def _affected(self, standing: Standing) -> list[Balance]:
-        """The periods of an earlier `per` or `timezone` stay true as well, for replicas that still use them."""
-        everyone, team, *tasks = standing.balances
-        periods = self._balances[everyone.account] + self._balances[team.account]
-        return tasks + [each for each in periods if each.period.starts_at_ms <= standing.at_ms < each.period.ends_at_ms]
+        team = standing.balances[1].account.team
+        return standing.balances[2:] + self._periods(team, standing.at_ms // 1000).covering
 
     def _fetch_tasks(self, wanted: Iterable[tuple[str, str]]) -> None:
         while missing := [key for key in wanted if key not in self._tasks]:

@@ -47,12 +47,13 @@ def queues_for(offer: Offer, input_tokens: int, budgets: list[Budget], standing:
 
 
 def leaves_room(offer: Offer, budgets: list[Budget], standing: Standing) -> bool:
-    """Whether the hold is so small that a tighter one would change nothing, for this call or for others."""
-    return all(
-        budget.balance.account not in standing.queued
-        and (budget.unit == "calls" or budget.held + budget.need(offer.worst, offer.output_limit) <= budget.left // 2)
-        for budget in budgets
-    )
+    """Whether the hold fits so easily that a tighter one would change nothing, for this call or for others."""
+    for budget in budgets:
+        room = budget.left if budget.unit == "calls" else budget.left // 2
+        is_tight = not budget.limit or budget.held + budget.need(offer.worst, offer.output_limit) > room
+        if is_tight or budget.balance.account in standing.queued:
+            return False
+    return True
 
 
 def _is_crowded(budget: Budget, standing: Standing) -> bool:

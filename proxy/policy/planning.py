@@ -62,7 +62,7 @@ class Planner:
 
         offers = self._offers(start, market, rule.downgrade if state != "normal" else None)
         floor = max(settings.policy.min_output_tokens, case.facts.least_output_limit)
-        offer = fit(offers, self.budgets, self.standing, floor)
+        offer = fit(offers, self.budgets, self.standing, floor) if case.size.counted else start
         if isinstance(offer, Denial):
             return Decision(offer, "exhausted")
         grant = Grant(offer, tokens, Edits(trim=trim), [], [])

@@ -6,7 +6,7 @@ is read leniently (`object_at`, `objects_at`, `text_at`, `count_at`): it is the 
 
 import json
 import re
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from proxy.refusal import invalid
 from proxy.text import storable
@@ -68,7 +68,8 @@ def name_at(node: Json, key: str) -> str:
 
 
 def count_at(node: Json, key: str) -> int:
-    value: Any = node.get(key)
+    if (value := node.get(key)) is None:
+        return 0
     return int(min(value, MAX_COUNT)) if type(value) in (int, float) and value > 0 else 0
 
 
