@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 from xxhash import xxh3_64_hexdigest
 
+from proxy.refusal import invalid
+
 MAX_NAME_LENGTH = 200
 
 
@@ -14,8 +16,15 @@ def storable(name: str) -> str:
     return name[:MAX_NAME_LENGTH].encode(errors="backslashreplace").decode().replace("\0", "\\0")
 
 
-def fingerprint(text: str) -> str:
-    return xxh3_64_hexdigest(text.encode(errors="surrogatepass"))
+def checked_name(name: str, field: str) -> str:
+    """A name that a caller gave in `field`."""
+    if len(name) > MAX_NAME_LENGTH:
+        raise invalid(f"{field} must have at most {MAX_NAME_LENGTH} characters.")
+    return storable(name.strip())
+
+
+def fingerprint(content: str | bytes) -> str:
+    return xxh3_64_hexdigest(content.encode(errors="surrogatepass") if isinstance(content, str) else content)
 
 
 def timestamp(at_ms: int) -> str:

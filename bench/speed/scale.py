@@ -1,19 +1,20 @@
 """How spendgate bears many streams, many tasks, large requests and a large ledger. Each check starts it anew."""
 
 import http.client
-import sqlite3
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
+from contextlib import closing, redirect_stdout
 from statistics import median
 
+from bench import large_ledger
 from bench.speed import loads
 from bench.speed.compare import Pace, in_turns, spread
 from bench.speed.report import Target, p99, progress, table
 from bench.speed.servers import CALL_PATH, Rig, Server
 from bench.speed.upstream import LAST_WORD
 from bench.speed.wrk import send
+from proxy.ledger.opening import database_at
 
 SLOW_STREAMS, MOST_STREAMS_MB = 2000, 400
 FRESH_CALLS, MOST_GROWTH_MB = 200_000, 10
@@ -97,10 +98,11 @@ def _time_call(proxy: Server, connection: http.client.HTTPConnection, task: str,
 
 def ledger(rig: Rig, _upstream: Server, pace: Pace) -> Target:
     path = rig.folder / "full.db"
-    with rig.spendgate(ledger=path) as proxy:
-        send(proxy, loads.FRESH_TASKS, calls=1000)
     progress(f"filling a ledger with {LEDGER_CALLS:,} calls")
-    stored = fill_ledger(path, LEDGER_CALLS)
+    with closing(database_at(str(path))) as db, redirect_stdout(sys.stderr):
+        large_ledger.fill(db, LEDGER_CALLS, 20 * large_ledger.DAY_MS)
+        large_ledger.catch_up(db, LEDGER_CALLS)
+        [(stored,)] = db.run("SELECT COUNT(*) FROM calls")
     with rig.spendgate("empty") as empty_proxy, rig.spendgate(f"{stored:,} calls", path) as full_proxy:
         empty, full = in_turns([(empty_proxy, loads.SMALL), (full_proxy, loads.SMALL)], pace)
     rows = [
@@ -111,20 +113,6 @@ def ledger(rig: Rig, _upstream: Server, pace: Pace) -> Target:
     speed = median(run.rate / base.rate for run, base in zip(full.runs, empty.runs, strict=True))
     claim = f"A ledger of {LEDGER_CALLS:,} calls admits as fast as an empty one, within {LEDGER_TOLERANCE:.0%}"
     return Target(claim, f"{speed:.0%} of its calls a second", stored >= LEDGER_CALLS and speed >= 1 - LEDGER_TOLERANCE)
-
-
-def fill_ledger(path: Path, calls: int) -> int:
-    """Copy the calls that are there, under new ids and tasks, until there are `calls`. Returns how many there are."""
-    # Ids sort by arrival, so the copies' go before any real one.
-    fresh = {"id": "printf('0%07d', copy) || id", "task": "copy || '-' || task"}
-    with closing(sqlite3.connect(path)) as database, database:
-        columns = [fresh.get(name, f'"{name}"') for _, name, *_ in database.execute("PRAGMA table_info(calls)")]
-        database.execute("PRAGMA cache_size = -500000")
-        database.execute("CREATE TEMP TABLE real AS SELECT * FROM calls")
-        (real,) = database.execute("SELECT count(*) FROM real").fetchone()
-        copies = [{"copy": copy} for copy in range((calls - 1) // real)]
-        database.executemany(f"INSERT INTO calls SELECT {', '.join(columns)} FROM real, (SELECT :copy AS copy)", copies)
-        return database.execute("SELECT count(*) FROM calls").fetchone()[0]
 
 
 CHECKS = {check.__name__: check for check in (streams, memory, size, stall, ledger)}

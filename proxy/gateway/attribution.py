@@ -8,7 +8,7 @@ from proxy.gateway.identity import Caller
 from proxy.ledger.trees import Claim
 from proxy.money import parse_nanos
 from proxy.refusal import RefusedError, invalid
-from proxy.text import MAX_NAME_LENGTH, storable
+from proxy.text import checked_name
 from proxy.wires.fields import name_at, parse_object
 
 OUR_HEADERS = (
@@ -49,11 +49,7 @@ def attribute(caller: Caller, headers: Mapping[str, str]) -> Attribution:
 
 def name_in(headers: Mapping[str, str], header: str) -> str:
     name = headers.get(header)
-    if not name:
-        return ""
-    if len(name) > MAX_NAME_LENGTH:
-        raise invalid(f"{header} must have at most {MAX_NAME_LENGTH} characters.")
-    return storable(name.strip())
+    return checked_name(name, header) if name else ""
 
 
 def _session(headers: Mapping[str, str]) -> str:

@@ -29,12 +29,11 @@ class Flight:
         self.inbound = inbound
         self.case = case
         self.began_at = time.monotonic()
-        self.call = Call(
-            f"{time.time_ns():016x}{random.getrandbits(32):08x}", at_ms, *case.account, case.step, facts.model
-        )
-        self.call.asked_output_tokens, self.call.choices, self.call.tier = facts.output_limit, facts.choices, facts.tier
-        self.call.retry_reason = inbound.attribution.retry_reason
-        self.call.request_hash = case.request_hash
+        team, task, agent = case.account
+        call_id = f"{time.time_ns():016x}{random.getrandbits(32):08x}"
+        call = self.call = Call(call_id, at_ms, team, task, agent, case.step, facts.model)
+        call.asked_output_tokens, call.choices, call.tier = facts.output_limit, facts.choices, facts.tier
+        call.retry_reason, call.request_hash = inbound.attribution.retry_reason, case.request_hash
         self.decision = Decision(NeedsCount())
         self.hold: Hold | None = None
         self.fees_nanos = 0

@@ -3,8 +3,6 @@
 import asyncio
 from dataclasses import replace
 
-from xxhash import xxh3_64_hexdigest
-
 from proxy.gateway.inbound import Inbound
 from proxy.ledger import views
 from proxy.ledger.ledger import Ledger
@@ -28,13 +26,13 @@ async def case_of(inbound: Inbound, ledger: Ledger) -> Case:
     opening = next((block.text for block in facts.blocks if block.kind == "user"), "")
     return Case(
         facts,
-        size.bound(facts, facts.stored_tokens),
+        size.bound(facts),
         account,
         attribution.step,
         has_our_key=inbound.caller.has_our_key,
         is_internal=inbound.request is None,
         is_retry="X-Retry-Reason" in inbound.headers,
-        request_hash=xxh3_64_hexdigest(inbound.body.raw),
+        request_hash=fingerprint(inbound.body.raw),
         conversation=fingerprint(f"{account.agent}\n{opening}"),
     )
 

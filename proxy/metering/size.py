@@ -31,11 +31,11 @@ class Size:
         return min(self.bound, math.ceil(self.tokens * dialect.token_margin) + overhead) + self.unseen
 
 
-def bound(facts: Facts, stored_tokens: int) -> Size:
+def bound(facts: Facts) -> Size:
     kinds = [block.kind for block in facts.blocks]
     has_schemas = "tools" in kinds or "parameters" in kinds
     media = sum([block.media_tokens for block in facts.blocks])
-    most = facts.text_bytes + media + stored_tokens + PREAMBLE_TOKENS * (1 + has_schemas)
+    most = facts.text_bytes + media + facts.stored_tokens + PREAMBLE_TOKENS * (1 + has_schemas)
     unseen = facts.allowance_tokens + HIDDEN_TOKENS * len(set(facts.hidden))
     return Size(most, most, unseen, counted=False, has_schemas=has_schemas, tool_calls=kinds.count("call"))
 

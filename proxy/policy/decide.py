@@ -9,7 +9,7 @@ from proxy.policy.budgets import Budget, enforced, left_nanos
 from proxy.policy.case import Answer, Bar, Case, Decision, Deferral, Denial, Grant, NeedsCount
 from proxy.policy.fitting import queues_for
 from proxy.policy.offers import Market
-from proxy.policy.planning import Planner
+from proxy.policy.planning import Planning, without_offer
 from proxy.policy.routing import route
 from proxy.policy.tools import why_forbidden
 from proxy.refusal import Refusal
@@ -36,7 +36,7 @@ def decide(case: Case, standing: Standing, catalog: Catalog) -> Decision:
     elif isinstance(routed := route(case, settings, memory, finding.last_failed), Answer):
         decision = Decision(routed)
     else:
-        decision = Planner(case, standing, catalog, budgets, terms.turn, seen).plan(routed)
+        decision = Planning(case, standing, catalog, budgets, terms.turn, seen).plan(routed)
     decision.finding = finding
 
     if isinstance(grant := decision.verdict, Grant):
@@ -98,9 +98,8 @@ def restrain(
 def _in_shadow(case: Case, standing: Standing, catalog: Catalog, budgets: list[Budget]) -> Decision:
     """Only an enforced global budget can change or refuse the call."""
     if budgets:
-        return Planner(case, standing, catalog, budgets, TurnQuota()).plan()
+        return Planning(case, standing, catalog, budgets, TurnQuota()).plan()
     offer = Market(case, catalog, standing.at_ms, case.size, needs_price=False).offer(case.facts.model)
     if isinstance(offer, Refusal):
-        is_unsure = offer.code == "context_length_exceeded" and not case.size.counted
-        return Decision(NeedsCount() if is_unsure else Denial(offer))
+        return without_offer(offer, case)
     return Decision(Grant(offer, case.size.tokens, Edits(), [], []))

@@ -18,7 +18,7 @@ from proxy.settings.schema import least
 
 
 @dataclass(slots=True)
-class Planner:
+class Planning:
     case: Case
     standing: Standing
     catalog: Catalog
@@ -37,8 +37,7 @@ class Planner:
             market.size = replace(case.size, tokens=min(cuts))  # its state may yet trim it to fit
             start = self._start(market, routed)
         if isinstance(start, Refusal):
-            is_unsure = start.code == "context_length_exceeded" and not case.size.counted
-            return Decision(NeedsCount() if is_unsure else Denial(start))
+            return without_offer(start, case)
 
         share, tightest = self._tightest(start)
         state = state_at(share, settings)
@@ -135,6 +134,12 @@ class Planner:
         if edits.trim:
             grant.actions.append("trim")
             grant.reasons.append(f"history trimmed from {self.case.size.tokens:,} to {edits.trim.tokens:,} tokens")
+
+
+def without_offer(refusal: Refusal, case: Case) -> Decision:
+    """A prompt that is too long by its bound may not be by its count."""
+    is_unsure = refusal.code == "context_length_exceeded" and not case.size.counted
+    return Decision(NeedsCount() if is_unsure else Denial(refusal))
 
 
 def _no_output(cap: int, needed: int) -> Refusal:

@@ -15,7 +15,7 @@ from proxy.metering.tariff import to_nanos
 from proxy.money import usd
 from proxy.policy.budgets import Budget, budgets_of
 from proxy.policy.case import Case, Denial, Grant, Offer
-from proxy.policy.planning import Planner
+from proxy.policy.planning import Planning
 from proxy.policy.routing import applies
 from proxy.records import Call
 from proxy.settings.behaviour import State
@@ -73,7 +73,7 @@ def what_if(call: Call, premises: Premises, standing: Standing, catalog: Catalog
     balances = [replace(each, held_calls=0) if each.held_calls else each for each in standing.balances]
     alone, terms = Standing(call.at_ms, lineage, balances), settings.terms(call.team, call.agent)
     budgets = budgets_of(alone, terms, as_if_enforced=True)
-    decision = Planner(_case(call, premises, settings), alone, catalog, budgets, terms.turn).plan(routed)
+    decision = Planning(_case(call, premises, settings), alone, catalog, budgets, terms.turn).plan(routed)
     if isinstance(grant := decision.verdict, Denial):
         return WhatIf("refused", decision.state, grant.refusal.code)
 

@@ -53,7 +53,7 @@ async def ask(
         async with asyncio.timeout(TIMEOUT_SECONDS):
             response = await gateway.serve(inbound)
     except TimeoutError:
-        request_hash = fingerprint(inbound.body.raw.decode())
+        request_hash = fingerprint(inbound.body.raw)
         nanos = await ledger.look_up(lambda db: quotes.untagged_call_nanos(db, quote.team, request_hash, now_ms))
         return NoPlan(f"The planner did not answer within {TIMEOUT_SECONDS} s"), nanos
     return _answer(response), parse_nanos(response.headers.get("X-Budget-Cost-Usd", 0))

@@ -12,7 +12,7 @@ from proxy.ledger.views import Paging
 from proxy.money import parse_nanos
 from proxy.refusal import RefusedError, invalid
 from proxy.settings.schema import DEFAULT_TEAM
-from proxy.text import MAX_NAME_LENGTH, storable
+from proxy.text import checked_name, storable
 from proxy.web.services import SERVICES, Services
 from proxy.wires.body import Body, Json
 from proxy.wires.fields import typed
@@ -96,7 +96,4 @@ def nanos_in(fields: Json) -> int | None:
 
 
 def name_in(fields: Json, key: str) -> str:
-    name = typed(fields, key, str) or ""
-    if len(name) > MAX_NAME_LENGTH:
-        raise invalid(f"`{key}` must have at most {MAX_NAME_LENGTH} characters.")
-    return storable(name.strip())
+    return checked_name(typed(fields, key, str) or "", f"`{key}`")

@@ -91,7 +91,8 @@ def permitted(tools: list[Json], forbidden: frozenset[str]) -> list[Json]:
     kept = []
     for tool in tools:
         if tool.get("type") != "namespace":
-            kept += [tool] * (tool_name(tool) not in forbidden)
+            if tool_name(tool) not in forbidden:
+                kept.append(tool)
         elif members := permitted(objects_at(tool, "tools"), forbidden):
             kept.append({**tool, "tools": members})
     return kept

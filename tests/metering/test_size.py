@@ -14,7 +14,7 @@ WIRES = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES, "embeddings
 
 def sizes(wire, request):
     facts = wire.read(Body(json.dumps(request, separators=(",", ":"), ensure_ascii=False).encode()))
-    bound = size.bound(facts, stored_tokens=0)
+    bound = size.bound(facts)
     return bound, replace(bound, tokens=sum(size.count_blocks(facts)), counted=True)
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from proxy.refusal import RefusedError
 from proxy.wires import CHAT, MESSAGES, RESPONSES
 from proxy.wires.body import MAX_DEPTH, Body
-from tests.support.seeded import seeded
 from proxy.wires.recall import Recall
+from tests.support.seeded import seeded
 
 items = st.lists(st.sampled_from([{}, {"a": "é"}, {"a": "😀"}, {"a": [1]}, 1, 12, "x", []]), max_size=5)
 
