@@ -21,7 +21,7 @@ from proxy.gateway.upstreams import Upstreams
 from proxy.gateway.waste import Hindsight
 from proxy.ledger.admission import Ticket
 from proxy.ledger.ledger import Ledger
-from proxy.ledger.settlement import Settlement
+from proxy.ledger.settlement import Settlement, in_full
 from proxy.metering.catalog import Catalog
 from proxy.policy.case import Answer, Denial, Grant, NeedsCount
 from proxy.policy.tools import objection
@@ -60,16 +60,17 @@ class Gateway:
         return Inbound(wire, caller, attribution, body, facts, request.headers, request)
 
     async def serve(self, inbound: Inbound) -> web.StreamResponse:
+        flight = Flight(inbound, await sizing.case_of(inbound, self._ledger), self._clock(), self.catalog, self._notify)
         self.calls_in_flight += 1
         try:
-            return await self._serve(inbound)
+            return await self._serve(inbound, flight)
         finally:
             self.calls_in_flight -= 1
+            if flight.hold:  # whatever went wrong, every hold ends
+                self._ledger.settle(in_full(flight.hold, "The proxy failed before it could meter the reply"))
 
-    async def _serve(self, inbound: Inbound) -> web.StreamResponse:
-        case = await sizing.case_of(inbound, self._ledger)
+    async def _serve(self, inbound: Inbound, flight: Flight) -> web.StreamResponse:
         profile = profile_of(inbound.facts, inbound.headers.get("X-Context-Blocks", ""), self._live.current)
-        flight = Flight(inbound, case, self._clock(), self.catalog, self._notify)
         try:
             verdict = await self._decide_and_hold(flight)
         except RefusedError as error:
@@ -131,6 +132,7 @@ class Gateway:
             settlement.rule_set = self._hindsight.note(call, flight.case, profile, grant.offer, now_ms)
             settlement.tool_calls = billing.tool_calls(flight, exchange, self._live.current, now_ms)
             flight.fees_nanos = sum([tool_call.cost_nanos for tool_call in settlement.tool_calls])
+        flight.hold = None  # it is the ledger's to end now
         await self._ledger.settle(settlement)
         self._observe(flight, settlement)
 

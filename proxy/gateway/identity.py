@@ -1,6 +1,7 @@
 """Who is calling."""
 
 import hmac
+from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -84,6 +85,15 @@ def keys_in(headers: Mapping[str, str]) -> Iterator[str]:
 def key_in(header_value: str) -> str:
     """A key may hold spaces, since people choose the admin's."""
     return (header_value[7:] if header_value[:7].lower() == "bearer " else header_value).strip()
+
+
+def password_in(header_value: str) -> str:
+    """Empty unless it is HTTP Basic."""
+    scheme, _, credentials = header_value.partition(" ")
+    try:
+        return b64decode(credentials).decode().partition(":")[2] if scheme.lower() == "basic" else ""
+    except ValueError:
+        return ""
 
 
 def is_same(given: str, secret: str | None) -> bool:

@@ -3,10 +3,9 @@
 import ipaddress
 import re
 import urllib.request
-from base64 import b64decode
 from collections.abc import Awaitable, Mapping
-from contextlib import suppress
 from functools import lru_cache
+from urllib.parse import unquote_plus
 
 import aiohttp
 from multidict import CIMultiDict
@@ -14,7 +13,7 @@ from yarl import URL
 
 from proxy import keys
 from proxy.gateway.attribution import OUR_HEADERS
-from proxy.gateway.identity import KEY_HEADERS, Access, key_in
+from proxy.gateway.identity import KEY_HEADERS, Access, key_in, password_in
 from proxy.settings.providers import Upstream
 
 CONNECT_SECONDS = 10
@@ -48,29 +47,31 @@ class Upstreams:
         headers: Mapping[str, str],
         data: bytes | aiohttp.Payload | None,
     ) -> Awaitable[aiohttp.ClientResponse]:
+        ours = [key_in(value) for name in KEY_HEADERS if (value := headers.get(name)) and self._is_ours(value)]
+        for key in ours if query else ():
+            query = "&".join(pair for pair in query.split("&") if unquote_plus(pair.partition("=")[2]) != key)
         url, proxy = _address(upstream.base_url, upstream.dialect_name, path, query)
-        method, sent = "GET" if data is None else "POST", self._headers(upstream, headers)
+        method, sent = "GET" if data is None else "POST", self._headers(upstream, headers, ours)
         return self._session.request(method, url, data=data, headers=sent, proxy=proxy, allow_redirects=False)
 
     async def close(self) -> None:
         await self._session.close()
 
-    def _headers(self, upstream: Upstream, given: Mapping[str, str]) -> CIMultiDict[str]:
+    def _headers(self, upstream: Upstream, given: Mapping[str, str], ours: list[str]) -> CIMultiDict[str]:
         headers = _end_to_end(given, _NOT_SENT)
+        for key in ours:  # some clients repeat their key under a name of their own
+            headers = CIMultiDict([(name, value) for name, value in headers.items() if key_in(value) != key])
         headers.setdefault("Content-Type", "application/json")
         for name in KEY_HEADERS:
             if name in headers and (upstream.api_key or any(map(self._is_ours, headers.getall(name)))):
                 del headers[name]
-        if key := upstream.api_key:
+        if theirs := upstream.api_key:
             name = upstream.dialect.key_header
-            headers[name] = f"Bearer {key}" if name == "Authorization" else key
+            headers[name] = f"Bearer {theirs}" if name == "Authorization" else theirs
         return headers
 
     def _is_ours(self, value: str) -> bool:
-        key = key_in(value)
-        if key.startswith("Basic "):  # a browser that has seen the console sends its password to every route
-            with suppress(ValueError):
-                key = b64decode(key[6:]).decode().partition(":")[2]
+        key = password_in(value) or key_in(value)  # a browser that has seen the console sends that to every route
         return key in self._secrets or any(word.startswith(keys.PREFIX) for word in key.split())
 
 

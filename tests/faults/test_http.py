@@ -247,3 +247,12 @@ async def test_the_names_of_messages_are_held_for(gate):
     rig = await gate(quotas={"task": {"usd": 0.005}})
     messages = [{"role": "user", "content": "x", "name": "a " * 30}] * 100
     assert (await rig.call(messages=messages, limit=16)).code == "budget_exceeded"
+
+
+async def test_our_key_reaches_no_provider_under_any_name(gate):
+    rig = await gate()
+    key = (await rig.post("/api/tasks", {"id": "t"})).json["key"]
+    body = {"model": "big", "messages": [{"role": "user", "content": "hi"}]}
+    reply = await rig.post(f"/v1/chat/completions?beta=true&key={key}", body, key=key, headers={"x-goog-api-key": key})
+    [call] = (await rig.bill())["calls"]
+    assert (reply.status, call["query"], key in json.dumps(call)) == (200, "beta=true", False)

@@ -113,3 +113,11 @@ async def test_a_waiter_whose_time_is_up_is_told_to_retry(gate):
     )
     assert (first.status, second.status, second.code) == (200, 429, "budget_busy")
     assert "Retry-After" in second.headers
+
+
+async def test_a_hold_ends_even_if_metering_the_reply_fails(gate, monkeypatch):
+    rig = await gate()
+    monkeypatch.setattr("proxy.metering.charge.reported", lambda *_: 1 / 0)
+    assert (await rig.call(limit=100)).status == 500
+    [call] = await eventually(rig.calls)
+    assert (call["estimated"], call["cost_usd"], (await rig.task())["held_usd"]) == (True, call["hold_usd"], 0)

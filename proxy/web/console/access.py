@@ -1,11 +1,10 @@
 """What every page and button passes first: it is for the admin, and for no other site."""
 
-from base64 import b64decode
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from proxy.gateway.identity import Caller
+from proxy.gateway.identity import Caller, password_in
 from proxy.refusal import RefusedError
 from proxy.web.console.rendering import render
 from proxy.web.guard import Handler
@@ -32,8 +31,9 @@ def for_admin(handler: Callable[[Visit], Awaitable[web.Response]]) -> Handler:
 
 async def _admit(request: web.Request) -> None:
     identity = request.app[SERVICES].identity
+    password = password_in(request.headers.get("Authorization", ""))
     try:
-        is_admin = (await identity.identify({"x-api-key": _password(request)})).is_admin
+        is_admin = (await identity.identify({"x-api-key": password})).is_admin
     except RefusedError:
         is_admin = False
     if not is_admin and identity.access.admin_key:
@@ -43,11 +43,3 @@ async def _admit(request: web.Request) -> None:
     # A browser adds the password to any site's form. The guard refuses a foreign Origin, and this an absent one.
     if request.method == "POST" and "Origin" not in request.headers:
         raise RefusedError("forbidden", "Only the console's own pages may press its buttons. Programs use /api.")
-
-
-def _password(request: web.Request) -> str:
-    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
-    try:
-        return b64decode(credentials).decode().partition(":")[2] if scheme.lower() == "basic" else ""
-    except ValueError:
-        return ""
