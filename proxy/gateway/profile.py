@@ -12,7 +12,6 @@ MAX_LABELS = 100
 CHARACTERS_PER_TOKEN = 4
 FRESH_RETRIEVALS = 2  # the newest results; any before them are stacked
 _LABEL = re.compile(rf"\s*(\d{{1,9}})(?:\s*-\s*(\d{{1,9}}))?\s*=\s*({'|'.join(CONTEXT_BLOCKS)})\s*")
-_USUAL = {"tools": "rules", "system": "rules", "parameters": "rules", "result": "workspace"}
 
 
 @dataclass(slots=True)
@@ -37,18 +36,21 @@ def profile_of(facts: Facts, labels_header: str, settings: Settings) -> Profile:
     characters = dict.fromkeys(CONTEXT_BLOCKS, 0)
     characters["recent"] = facts.stored_tokens * CHARACTERS_PER_TOKEN
     tools, systems, retrieved, retrieving, has_begun = [], [], [], set(), False
+    tool = settings.tool
     for block in facts.blocks:
-        name = _USUAL.get(block.kind, "recent")
-        if name != "rules":
-            has_begun = True
-            if name == "workspace" and block.call_id in retrieving:
-                name = "retrieval"
-            elif block.tool and settings.tool(block.tool).retrieval:
+        kind = block.kind
+        if kind == "result":
+            name, has_begun = "retrieval" if block.call_id in retrieving else "workspace", True
+        elif kind in ("assistant", "call", "user"):
+            name, has_begun = "recent", True
+            if block.tool and tool(block.tool).retrieval:
                 retrieving.add(block.call_id)
-        elif block.kind == "tools":
-            tools.append(block)
-        elif block.kind == "system" and not has_begun:
-            systems.append(block)
+        else:
+            name = "rules"
+            if kind == "tools":
+                tools.append(block)
+            elif kind == "system" and not has_begun:
+                systems.append(block)
         if labels:
             name = labels.get(block.item, name)
         length = len(block.text) + block.media_tokens * CHARACTERS_PER_TOKEN

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -62,15 +62,15 @@ def _forgiven(results: list[Block], conversation: Conversation | None) -> int:
 
 def _steps_backwards(blocks: list[Block]) -> Iterator[Step]:
     """Back to the last user message that carries no result."""
-    unpaired: defaultdict[str, deque[Block]] = defaultdict(deque)  # some servers give every call the same id
+    unpaired: dict[str, list[Block]] = {}  # some servers give every call the same id
     for index in range(len(blocks) - 1, -1, -1):
         block = blocks[index]
         kind = block.kind
         if kind == "result":
-            unpaired[block.call_id].append(block)
+            unpaired.setdefault(block.call_id, []).append(block)
         elif kind == "call":
             if answers := unpaired.get(block.call_id):
-                yield block, answers.popleft()
+                yield block, answers.pop(0)
         elif kind == "user" and not (blocks[index - 1].kind == "result" and blocks[index - 1].item == block.item):
             return
 

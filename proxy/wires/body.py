@@ -5,7 +5,6 @@ The standard library's parser is the only fast one that takes half an emoji, whi
 
 import json
 import re
-from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
@@ -38,20 +37,8 @@ to_json = json.JSONEncoder(separators=(",", ":")).encode
 class ParsedList(NamedTuple):
     """A list of an earlier body. Each turn of a conversation repeats the last one's messages, which are then reused."""
 
-    text: str  # the whole body's
-    start: int
-    lengths: list[int]  # from `start` to the end of each item
+    sources: list[str]  # of each item, from the end of the one before
     items: list[Any]
-
-    def shared_items(self, text: str, start: int) -> int:
-        """How many of its items the list at `start` begins with."""
-
-        def differs(length: int) -> bool:
-            # The item must end there too, or `1` would pass for the start of `12`.
-            known = self.text[self.start : self.start + length]
-            return not (text.startswith(known, start) and _AFTER_ITEM.match(text, start + length))
-
-        return bisect_left(self.lengths, True, key=differs) if differs(self.lengths[-1]) else len(self.lengths)
 
 
 class Body:
@@ -102,7 +89,7 @@ class Body:
                 raise json.JSONDecodeError("Repeated key", text, key_start)
             start = _expect(_COLON, text, key_end, "':'").end()
             if earlier is not None and len(self.lists) < MAX_REUSED_LISTS and _LIST_OF_OBJECTS.match(text, start):
-                self.lists[key], end = _scan_list(text, start, earlier.get(key))
+                self.lists[key], end = _scan_list(text, start, earlier.get(key, ParsedList([], [])))
                 self.fields[key] = self.lists[key].items
             else:
                 self.fields[key], end = _decode_at(text, start)
@@ -112,18 +99,24 @@ class Body:
         _check_depth(whole_values, MAX_DEPTH)
 
 
-def _scan_list(text: str, start: int, earlier: ParsedList | None) -> tuple[ParsedList, int]:
+def _scan_list(text: str, start: int, earlier: ParsedList) -> tuple[ParsedList, int]:
     """Returns where it ends, too."""
-    shared = earlier.shared_items(text, start) if earlier else 0
-    lengths, items = (earlier.lengths[:shared], earlier.items[:shared]) if earlier else ([], [])
-    mark = _expect(_AFTER_ITEM if shared else _LIST_OF_OBJECTS, text, start + (lengths[-1] if shared else 0), "an item")
+    end, shared = start, 0
+    for source in earlier.sources:
+        # Only an object is sure to end where it did: `1` is also the start of `12`.
+        if not (text.startswith(source, end) and source[-1] == "}"):
+            break
+        end += len(source)
+        shared += 1
+    sources, items = earlier.sources[:shared], earlier.items[:shared]
+    mark = _expect(_AFTER_ITEM if shared else _LIST_OF_OBJECTS, text, end, "another item or the end")
     while not mark.lastindex:
         item, end = _decode_at(text, mark.end())
+        sources.append(text[mark.start() : end])
         items.append(item)
-        lengths.append(end - start)
         mark = _expect(_AFTER_ITEM, text, end, "another item or the end")
     _check_depth(items[shared:], MAX_DEPTH - 1)
-    return ParsedList(text, start, lengths, items), mark.end()
+    return ParsedList(sources, items), mark.end()
 
 
 def _expect(pattern: re.Pattern[str], text: str, at: int, what: str) -> re.Match[str]:
