@@ -36,5 +36,5 @@ async def parse(wire: Wire, data: bytes, recall: Recall | None = None) -> tuple[
 
 
 def _parse(wire: Wire, data: bytes, recall: Recall | None) -> tuple[Body, Facts]:
-    body = recall.parse(data) if recall else Body(data)
+    body = recall.parse(data, wire.prompt_keys[0]) if recall else Body(data)
     return body, wire.read(body, recall)

@@ -5,14 +5,14 @@ The standard library's parser is the only fast one that takes half an emoji, whi
 
 import json
 import re
-from collections.abc import Mapping
+from bisect import bisect
 from typing import Any, NamedTuple, NoReturn
 
 from proxy.refusal import RefusedError, invalid
 
 MAX_DEPTH = 128
 MAX_MARKS = 2_000_000  # `{`, `[` and `,`, in text too: they bound the values, each of which costs time and memory
-MAX_REUSED_LISTS = 8
+MARKED_ITEMS = 4  # how far back in a history a cache mark is looked for
 
 Json = dict[str, Any]
 
@@ -34,51 +34,72 @@ _decode_at = json.JSONDecoder(parse_constant=_no_constant).raw_decode
 to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class ParsedList(NamedTuple):
-    """A list of an earlier body. Each turn of a conversation repeats the last one's messages, which are then reused."""
+class Bookmark(NamedTuple):
+    """A place near the end of a history. The next turn is the same up to there, so its parsing resumes there."""
 
-    sources: list[str]  # of each item, from the end of the one before
+    opening: memoryview  # the body so far, up to the end of an item
+    fields: Json  # the members before the history
+    members: dict[str, str]
+    key: str  # the history's, which starts at byte `start`
+    start: int
     items: list[Any]
 
 
 class Body:
     """`fields` is never changed. To edit, copy it, replace whole values, and `render` the copy."""
 
-    __slots__ = ("_spans", "_text", "fields", "lists", "raw")
+    __slots__ = ("_history", "_members", "bookmark", "fields", "raw")
 
-    def __init__(self, raw: bytes, earlier: Mapping[str, ParsedList] | None = None) -> None:
-        """With `earlier`, even if empty, `lists` is filled for the next body to reuse."""
+    def __init__(self, raw: bytes, history_key: str | None = None, earlier: Bookmark | None = None) -> None:
+        """With `history_key`, it leaves a `bookmark` in that list."""
         if len(raw) > MAX_MARKS and sum(map(raw.count, b"{[,")) > MAX_MARKS:
             raise RefusedError("request_too_large", f"The body has over {MAX_MARKS:,} brackets and commas. Send less.")
         self.raw = raw
-        self.fields: Json = {}
-        self.lists: dict[str, ParsedList] = {}
-        self._spans: dict[str, tuple[int, int, int]] = {}  # where each key starts, and its value starts and ends
+        self.bookmark = earlier if earlier and earlier.key == history_key and raw.startswith(earlier.opening) else None
+        self.fields: Json = dict(self.bookmark.fields) if self.bookmark else {}
+        self._members: dict[str, str] = dict(self.bookmark.members) if self.bookmark else {}  # as written, key and all
+        self._history = slice(0)  # of `raw`; it is too long to copy into `_members`
         try:
-            self._text = raw.decode()
-            self._scan(earlier)
+            self._scan((raw[len(self.bookmark.opening) :] if self.bookmark else raw).decode(), history_key)
+        except json.JSONDecodeError as error:
+            at = self._offset(error.doc, error.pos)
+            raise invalid(f"The body is not a valid JSON object: {error.msg} (byte {at:,}).") from None
+        except UnicodeDecodeError as error:
+            raise invalid(f"The body is not UTF-8 (byte {len(raw) - len(error.object) + error.start:,}).") from None
         except ValueError as error:
             raise invalid(f"The body is not a valid JSON object: {error}.") from None
         except RecursionError:
             raise invalid(_TOO_DEEP) from None
 
     def source(self, key: str) -> str:
-        _, start, end = self._spans[key]
-        return self._text[start:end]
+        member = self._members[key]
+        return member[_expect(_COLON, member, _decode_at(member)[1], "':'").end() :]
 
     def render(self, fields: Json) -> bytes:
         kept = {key for key, value in fields.items() if key in self.fields and value is self.fields[key]}
         if len(kept) == len(fields) == len(self.fields):
             return self.raw
-        members = (
-            self._text[self._spans[key][0] : self._spans[key][2]] if key in kept else f"{to_json(key)}:{to_json(value)}"
-            for key, value in fields.items()
-        )
-        return f"{{{','.join(members)}}}".encode()
+        pieces: list[bytes | memoryview] = []
+        for key, value in fields.items():
+            pieces += b",", self._member(key) if key in kept else f"{to_json(key)}:{to_json(value)}".encode()
+        return b"".join([b"{", *pieces[1:], b"}"])
 
-    def _scan(self, earlier: Mapping[str, ParsedList] | None) -> None:
-        text, whole_values = self._text, []
-        mark = _expect(_OPENING, text, 0, "'{'")
+    def _member(self, key: str) -> bytes | memoryview:
+        return self._members[key].encode() if key in self._members else memoryview(self.raw)[self._history]
+
+    def _scan(self, text: str, history_key: str | None) -> None:
+        if known := self.bookmark:
+            end = self._scan_history(
+                text,
+                _expect(_AFTER_ITEM, text, 0, "another item or the end"),
+                known.key,
+                known.start,
+                list(known.items),
+            )
+            mark = _expect(_AFTER_VALUE, text, end, "another key or the end")
+        else:
+            mark = _expect(_OPENING, text, 0, "'{'")
+        values = []
         while not mark.lastindex:
             key_start = mark.end()
             key, key_end = _decode_at(text, key_start)
@@ -88,35 +109,39 @@ class Body:
                 # The provider might heed the other one, and so a limit that was never judged.
                 raise json.JSONDecodeError("Repeated key", text, key_start)
             start = _expect(_COLON, text, key_end, "':'").end()
-            if earlier is not None and len(self.lists) < MAX_REUSED_LISTS and _LIST_OF_OBJECTS.match(text, start):
-                self.lists[key], end = _scan_list(text, start, earlier.get(key, ParsedList([], [])))
-                self.fields[key] = self.lists[key].items
+            if key == history_key and (first := _LIST_OF_OBJECTS.match(text, start)):
+                end = self._scan_history(text, first, key, len(text[:key_start].encode()), [])
             else:
                 self.fields[key], end = _decode_at(text, start)
-                whole_values.append(self.fields[key])
-            self._spans[key] = key_start, start, end
+                self._members[key] = text[key_start:end]
+                values.append(self.fields[key])
             mark = _expect(_AFTER_VALUE, text, end, "another key or the end")
-        _check_depth(whole_values, MAX_DEPTH)
+        _check_depth(values, MAX_DEPTH)
 
+    def _scan_history(self, text: str, mark: re.Match[str], key: str, start: int, items: list[Any]) -> int:
+        """From the `mark` before an item. Returns where the list ends."""
+        known, ends = len(items), [mark.start()]
+        while not mark.lastindex:
+            item, end = _decode_at(text, mark.end())
+            items.append(item)
+            ends.append(end)
+            mark = _expect(_AFTER_ITEM, text, end, "another item or the end")
+        _check_depth(items[known:], MAX_DEPTH - 1)
 
-def _scan_list(text: str, start: int, earlier: ParsedList) -> tuple[ParsedList, int]:
-    """Returns where it ends, too."""
-    end, shared = start, 0
-    for source in earlier.sources:
-        # Only an object is sure to end where it did: `1` is also the start of `12`.
-        if not (text.startswith(source, end) and source[-1] == "}"):
-            break
-        end += len(source)
-        shared += 1
-    sources, items = earlier.sources[:shared], earlier.items[:shared]
-    mark = _expect(_AFTER_ITEM if shared else _LIST_OF_OBJECTS, text, end, "another item or the end")
-    while not mark.lastindex:
-        item, end = _decode_at(text, mark.end())
-        sources.append(text[mark.start() : end])
-        items.append(item)
-        mark = _expect(_AFTER_ITEM, text, end, "another item or the end")
-    _check_depth(items[shared:], MAX_DEPTH - 1)
-    return ParsedList(sources, items), mark.end()
+        # Clients move their cache marks along the newest messages, so those will not come again as they are.
+        marked = text.find('"cache_control"', ends[-MARKED_ITEMS - 1 :][0], ends[-1])
+        settled = len(ends) - 1 if marked < 0 else bisect(ends, marked) - 1
+        if settled and type(items[known + settled - 1]) is dict:  # a number might go on
+            opening = memoryview(self.raw)[: self._offset(text, ends[settled])]
+            self.bookmark = Bookmark(
+                opening, dict(self.fields), dict(self._members), key, start, items[: known + settled]
+            )
+        self.fields[key], self._history = items, slice(start, self._offset(text, mark.end()))
+        return mark.end()
+
+    def _offset(self, text: str, at: int) -> int:
+        """In `raw`, of a place in the text of its end."""
+        return len(self.raw) - len(text[at:].encode())
 
 
 def _expect(pattern: re.Pattern[str], text: str, at: int, what: str) -> re.Match[str]:

@@ -1,13 +1,12 @@
 """Each turn of a conversation repeats the earlier ones. This keeps what they said, so that they are read once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 from proxy.facts import Facts
-from proxy.wires.body import Body, Json, ParsedList
+from proxy.wires.body import Body, Bookmark, Json
 
 ItemReader = Callable[[int, Json, Facts], None]
-UNSETTLED_ITEMS = 3  # clients move their cache marks along the newest messages
 
 
 class _Opening(NamedTuple):
@@ -21,18 +20,18 @@ class _Opening(NamedTuple):
 
 class Recall:
     def __init__(self) -> None:
-        self._lists: Mapping[str, ParsedList] = {}
+        self._bookmark: Bookmark | None = None
         self._opening: _Opening | None = None
 
-    def parse(self, raw: bytes) -> Body:
-        body = Body(raw, self._lists)
-        self._lists = body.lists
+    def parse(self, raw: bytes, history_key: str) -> Body:
+        body = Body(raw, history_key, self._bookmark)
+        self._bookmark = body.bookmark
         return body
 
     def read_opening(self, items: list[Json], reader: ItemReader, facts: Facts) -> int:
-        """Adds to `facts` what all but the newest items say, and returns how many those are."""
-        length, known = len(items) - UNSETTLED_ITEMS, self._opening
-        if length <= 0:
+        """Adds to `facts` what the items up to the bookmark say, and returns how many those are."""
+        length, known = min(len(self._bookmark.items), len(items)) if self._bookmark else 0, self._opening
+        if not length:
             return 0
         said, start = Facts(facts.model), 0
         # `parse` gives the very same object only for an item that is unchanged, with all before it.

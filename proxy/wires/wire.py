@@ -41,7 +41,7 @@ _GENERATED_TEXT = strings_under(
 
 class Wire(ABC):
     path: ClassVar[str]  # after /v1
-    prompt_keys: ClassVar[tuple[str, ...]]  # the fields that the wire itself turns into blocks
+    prompt_keys: ClassVar[tuple[str, ...]]  # the fields that the wire itself turns into blocks, the history first
 
     def read(self, body: Body, recall: Recall | None = None) -> Facts:
         fields = body.fields

@@ -1,4 +1,4 @@
-"""A body that reuses an earlier one's lists reads exactly like one that does not."""
+"""A body that resumes from an earlier one reads exactly like one that does not."""
 
 import json
 
@@ -12,39 +12,52 @@ from proxy.wires.body import MAX_DEPTH, Body
 from proxy.wires.recall import Recall
 from tests.support.seeded import seeded
 
-items = st.lists(st.sampled_from([{}, {"a": "é"}, {"a": "😀"}, {"a": [1]}, 1, 12, "x", []]), max_size=5)
+items = st.lists(st.sampled_from([{}, {"a": "é"}, {"a": "😀"}, {"cache_control": [1]}, 1, 12, "x", []]), max_size=5)
 
 
-def read(raw, earlier=None):
+def read(raw, *how):
+    """All that can be had of a body: its fields, and its bytes after an edit."""
     try:
-        return Body(raw, earlier).fields
+        body = Body(raw, *how)
     except RefusedError as error:
         return error.refusal.code
+    return body.fields, body.render(body.fields | {"added": 1})
+
+
+def written(head, history, indent):
+    return json.dumps(
+        {"head": head, "messages": [{}, *history], "tail": "ü"}, indent=indent, ensure_ascii=False
+    ).encode()
 
 
 @seeded(300)
-@given(items, items, items, st.sampled_from(["m", "longer"]), st.sampled_from([None, 1]), st.integers(0, 60))
-def test_any_history_after_any_other_whole_or_damaged(shared, old, new, model, indent, damaged):
-    first = json.dumps({"model": "m", "messages": [{}, *shared, *old]}, indent=indent, ensure_ascii=False).encode()
-    second = json.dumps({"model": model, "messages": [{}, *shared, *new]}, indent=indent, ensure_ascii=False).encode()
-    earlier = Body(first, {}).lists
-    assert read(second, earlier) == json.loads(second)
-    broken = second[:damaged] + second[damaged + 1 :]
-    assert read(broken, earlier) == read(broken)
-    assert earlier["messages"].items == json.loads(first)["messages"]
+@given(items, items, items, st.sampled_from(["é", "é", "other"]), st.sampled_from([None, 1]), st.integers(0, 120))
+def test_any_history_after_any_other_whole_or_damaged(shared, old, new, head, indent, at):
+    bookmark = Body(written("é", shared + old, indent), "messages").bookmark
+    whole = written(head, shared + new, indent)
+    assert read(whole, "messages", bookmark)[0] == json.loads(whole)
+    for raw in (whole, whole[:at] + whole[at + 1 :], whole[:at] + b" " + whole[at:], whole[:at]):
+        assert read(raw, "messages", bookmark) == read(raw)
 
 
-def test_the_messages_before_the_first_change_are_not_parsed_again():
-    old = Body(json.dumps({"messages": [{"n": 0}, {"n": 1}, {"n": 2, "cache_control": {}}]}).encode(), {})
-    new = Body(json.dumps({"messages": [{"n": n} for n in range(4)]}).encode(), old.lists)
+def test_the_messages_before_a_late_cache_mark_are_parsed_once():
+    old = Body(written("", [{"n": 1}, {"n": 2, "cache_control": {}}, {"n": 3}], None), "messages")
+    new = Body(written("", [{"n": n} for n in range(1, 6)], None), "messages", old.bookmark)
     pairs = zip(old.fields["messages"], new.fields["messages"], strict=False)
-    assert [before is after for before, after in pairs] == [True, True, False]
+    assert [before is after for before, after in pairs] == [True, True, False, False]
+
+
+def test_an_error_after_the_bookmark_is_placed_in_the_whole_body():
+    raw = written("é", [{"a": "é"}] * 5, None)
+    broken = raw.replace(b'"tail":', b'"tail";')
+    with pytest.raises(RefusedError, match=rf"byte {broken.index(b';')}\)"):
+        Body(broken, "messages", Body(raw, "messages").bookmark)
 
 
 @pytest.mark.parametrize("lists", [MAX_DEPTH - 3, MAX_DEPTH - 2])
 def test_the_depth_limit_is_the_same(lists):
     raw = b'{"messages":[{"a":%s%s}]}' % (b"[" * lists, b"]" * lists)
-    assert read(raw, {}) == read(raw)
+    assert read(raw, "messages") == read(raw)
     assert (read(raw) == "invalid_request") == (lists + 3 > MAX_DEPTH)
 
 
@@ -72,4 +85,4 @@ def test_a_recalled_conversation_says_what_a_fresh_reading_does(usual, turns):
         wire, model = other or usual
         history = history[: max(0, len(history) - withdrawn)] + new
         raw = json.dumps({"model": model, wire.prompt_keys[0]: history}).encode()
-        assert wire.read(recall.parse(raw), recall) == wire.read(Body(raw))
+        assert wire.read(recall.parse(raw, wire.prompt_keys[0]), recall) == wire.read(Body(raw))
