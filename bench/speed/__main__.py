@@ -29,7 +29,7 @@ def parse_options() -> argparse.Namespace:
     for option, names in (("--sections", ["compare", *CHECKS]), ("--contenders", CONTENDERS), ("--loads", COMPARED)):
         parser.add_argument(option, nargs="+", choices=list(names), default=list(names), help="default: all")
     parser.add_argument("--seconds", type=float, default=2, help="of each run (default: %(default)s)")
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (default: %(default)s)")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each contender (default: %(default)s)")
     parser.add_argument(
         "--wrap", type=shlex.split, default=[], metavar="COMMAND", help="a profiler to run spendgate in"
     )

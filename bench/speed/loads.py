@@ -69,4 +69,7 @@ COMPARED = {load.name: load for load in (SMALL, STREAM, REPEATED, GROWING)}
 
 FRESH_TASKS = Load("fresh", "1 kB request, each a new task", SMALL.bodies, calls_per_task=1)
 SLOW_STREAM = Load("slow", "slow stream", lambda: [_stream(user=SLOW)], calls_per_task=1)
-TWO_MEGABYTES = Load("large", "2 MB history, repeated", lambda: [history(307)])
+# Each call is a new task, so none of it has been parsed before.
+UNSEEN = Load("unseen", "200 kB history, not seen before", REPEATED.bodies, calls_per_task=1)
+UNSEEN_LARGE = Load("unseen-large", "2 MB history, not seen before", lambda: [history(307)], calls_per_task=1)
+REPEATED_LARGE = Load("large", "2 MB history, repeated", UNSEEN_LARGE.bodies)

@@ -56,13 +56,19 @@ def memory(rig: Rig, _upstream: Server, _: Pace) -> Target:
 
 
 def size(rig: Rig, _upstream: Server, pace: Pace) -> Target:
+    pairs = {
+        "Neither was seen before": (loads.UNSEEN, loads.UNSEEN_LARGE),
+        "Each task repeats its own; only the 200 kB ones all fit in memory": (loads.REPEATED, loads.REPEATED_LARGE),
+    }
+    rows, ratios = [], []
     with rig.spendgate() as proxy:
-        usual, large = in_turns([(proxy, loads.REPEATED), (proxy, loads.TWO_MEGABYTES)], pace)
-    ratios = large.times(usual)
-    row = [f"{usual.cpu_ms:.2f}", f"{large.cpu_ms:.2f}", spread(ratios)]
-    table("Ten times the history", ["CPU for 200 kB, ms", "CPU for 2 MB, ms", "Ratio"], [row])
+        for name, pair in pairs.items():
+            usual, large = in_turns([(proxy, load) for load in pair], pace)
+            ratios.append(median(large.times(usual)))
+            rows.append([name, f"{usual.cpu_ms:.2f}", f"{large.cpu_ms:.2f}", spread(large.times(usual))])
+    table("Ten times the history", ["Requests", "CPU for 200 kB, ms", "CPU for 2 MB, ms", "Ratio"], rows)
     claim = f"A 2 MB request costs at most {MOST_TIMES_200_KB} times a 200 kB one"
-    return Target(claim, f"{median(ratios):.1f} times", median(ratios) <= MOST_TIMES_200_KB)
+    return Target(claim, "{:.1f} times unseen, {:.1f} repeated".format(*ratios), max(ratios) <= MOST_TIMES_200_KB)
 
 
 def stall(rig: Rig, _upstream: Server, _: Pace) -> Target:

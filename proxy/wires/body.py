@@ -12,6 +12,7 @@ from proxy.refusal import RefusedError, invalid
 
 MAX_DEPTH = 128
 MAX_MARKS = 2_000_000  # `{`, `[` and `,`, in text too: they bound the values, each of which costs time and memory
+UNCOUNTED_BYTES = 4_000_000  # a smaller body can't hold many more
 MARKED_ITEMS = 4  # how far back in a history a cache mark is looked for
 
 Json = dict[str, Any]
@@ -52,7 +53,7 @@ class Body:
 
     def __init__(self, raw: bytes, history_key: str | None = None, earlier: Bookmark | None = None) -> None:
         """With `history_key`, it leaves a `bookmark` in that list."""
-        if len(raw) > MAX_MARKS and sum(map(raw.count, b"{[,")) > MAX_MARKS:
+        if len(raw) > UNCOUNTED_BYTES and sum(map(raw.count, b"{[,")) > MAX_MARKS:
             raise RefusedError("request_too_large", f"The body has over {MAX_MARKS:,} brackets and commas. Send less.")
         self.raw = raw
         self.bookmark = earlier if earlier and earlier.key == history_key and raw.startswith(earlier.opening) else None
