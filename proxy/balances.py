@@ -108,6 +108,12 @@ class Task:
     memory: Memory = field(default_factory=Memory)
 
 
+def accounts_in(lineage: list[Task], agent: str) -> list[Account]:
+    """Each task's, then the agent's in it: the order of a standing's balances after everyone's and the team's."""
+    agents = ("", agent) if agent else ("",)
+    return [Account(task.team, task.id, each) for task in lineage for each in agents]
+
+
 @dataclass(slots=True)
 class Standing:
     at_ms: int

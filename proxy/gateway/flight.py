@@ -106,5 +106,5 @@ class Flight:
         [task] = [task for task in standing.lineage if denial.blocker and task.id == denial.blocker.task]
         [balance] = [balance for balance in standing.balances if balance.account == denial.blocker]
         if aftermath.flag(task, "approval", aftermath.approval_mark(task, settings), standing.at_ms):
-            amounts = task_limit_nanos(task, settings.terms(task.team, "").task), balance.spent_nanos, denial.needed
+            amounts = task_limit_nanos(task, settings.task_quota(task.team)), balance.spent_nanos, denial.needed
             self._notify(Event("approval", task.team, task.id, "task", task.id, "exhausted", *amounts))

@@ -23,6 +23,7 @@ IDLE_SECONDS = 4  # under what servers allow, so that a request never meets a co
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "proxy-authenticate"}
 _HOP_BY_HOP |= {"proxy-authorization", "proxy-connection", "content-length", "content-encoding"}
 _NOT_SENT = _HOP_BY_HOP | {"host", "expect", "accept-encoding", *map(str.lower, OUR_HEADERS)}
+_KEY_NAMES = set(map(str.lower, KEY_HEADERS))
 # An upstream may be another spendgate, whose words are about other budgets.
 _NOT_RETURNED = _HOP_BY_HOP | {"x-budget-actions", "x-budget-cost-usd", "x-budget-remaining-usd"}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")  # aiohttp reads these in a reply's headers, but won't write them
@@ -47,28 +48,20 @@ class Upstreams:
         headers: Mapping[str, str],
         data: bytes | aiohttp.Payload | None,
     ) -> Awaitable[aiohttp.ClientResponse]:
-        ours = [key_in(value) for name in KEY_HEADERS if (value := headers.get(name)) and self._is_ours(value)]
-        for key in ours if query else ():
-            query = "&".join(pair for pair in query.split("&") if unquote_plus(pair.partition("=")[2]) != key)
+        sent = _end_to_end(headers, _NOT_SENT)
+        for name, value in headers.items():
+            if name.lower() in _KEY_NAMES and self._is_ours(value):
+                sent.popall(name, None)
+                sent, query = _without_key(key_in(value), sent, query)
+        sent.setdefault("Content-Type", "application/json")
+        if upstream.api_key:
+            _replace_key(sent, upstream.dialect.key_header, upstream.api_key)
         url, proxy = _address(upstream.base_url, upstream.dialect_name, path, query)
-        method, sent = "GET" if data is None else "POST", self._headers(upstream, headers, ours)
+        method = "GET" if data is None else "POST"
         return self._session.request(method, url, data=data, headers=sent, proxy=proxy, allow_redirects=False)
 
     async def close(self) -> None:
         await self._session.close()
-
-    def _headers(self, upstream: Upstream, given: Mapping[str, str], ours: list[str]) -> CIMultiDict[str]:
-        headers = _end_to_end(given, _NOT_SENT)
-        for key in ours:  # some clients repeat their key under a name of their own
-            headers = CIMultiDict([(name, value) for name, value in headers.items() if key_in(value) != key])
-        headers.setdefault("Content-Type", "application/json")
-        for name in KEY_HEADERS:
-            if name in headers and (upstream.api_key or any(map(self._is_ours, headers.getall(name)))):
-                del headers[name]
-        if theirs := upstream.api_key:
-            name = upstream.dialect.key_header
-            headers[name] = f"Bearer {theirs}" if name == "Authorization" else theirs
-        return headers
 
     def _is_ours(self, value: str) -> bool:
         key = password_in(value) or key_in(value)  # a browser that has seen the console sends that to every route
@@ -87,6 +80,18 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def _without_key(key: str, headers: CIMultiDict[str], query: str) -> tuple[CIMultiDict[str], str]:
+    """Some clients repeat their key under a name of their own."""
+    kept = CIMultiDict([(name, value) for name, value in headers.items() if key_in(value) != key])
+    return kept, "&".join(pair for pair in query.split("&") if unquote_plus(pair.partition("=")[2]) != key)
+
+
+def _replace_key(headers: CIMultiDict[str], key_header: str, key: str) -> None:
+    for name in KEY_HEADERS:
+        headers.popall(name, None)
+    headers[key_header] = f"Bearer {key}" if key_header == "Authorization" else key
 
 
 def _end_to_end(headers: Mapping[str, str], unwanted: set[str]) -> CIMultiDict[str]:

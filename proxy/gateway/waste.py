@@ -36,10 +36,9 @@ class Hindsight:
     def note(self, call: Call, case: Case, profile: Profile, offer: Offer, now_ms: int) -> RuleSet | None:
         """Fills in the waste of a call that is billed and apportioned. Returns its rules, if they are news."""
         call.repeated = not case.is_internal and self._is_repeat(call, case, now_ms)  # a quote may be asked for again
-        tariff = offer.model.tariff(call.tier, case.facts.us_only)
-        if not (tariff and call.input_tokens):
+        if not call.input_tokens:
             return None
-        rates = tariff.rates(call.input_tokens)
+        rates = offer.tariff.rates(call.input_tokens)
         if (excess := call.output_tokens - AMPLE_OUTPUT_TOKENS * call.choices) > 0:
             call.bloat_nanos = min(call.cost_nanos, excess * rates.output // FEMTOS_PER_NANO)
         if not (profile.rules or profile.stacked_characters):

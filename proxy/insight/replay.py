@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from proxy.balances import EVERYONE, FOREVER, Account, Balance, Period, Standing
+from proxy.balances import EVERYONE, FOREVER, Account, Balance, Period, Standing, accounts_in
 from proxy.ledger import views
 from proxy.ledger.database import Database
 from proxy.ledger.tables import CALLS, TOOL_CALLS
@@ -108,8 +108,7 @@ class _Balances:
     def standing(self, record: Call | ToolCall) -> Standing:
         team, lineage = record.team, self._lineage(record.team, record.task)
         keys = [(account, self._settings.period(account, record.at_ms)) for account in (EVERYONE, Account(team))]
-        agents = ("", record.agent) if record.agent else ("",)
-        keys += [(Account(team, task.id, agent), FOREVER) for task in lineage for agent in agents]
+        keys += [(account, FOREVER) for account in accounts_in(lineage, record.agent)]
         balances = [self._known.get(key) or self._known.setdefault(key, Balance(*key)) for key in keys]
         return Standing(record.at_ms, lineage, balances)
 

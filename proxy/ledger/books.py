@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from proxy.balances import EVERYONE, Account, Balance, Period, Standing, Task
+from proxy.balances import EVERYONE, Account, Balance, Period, Standing, Task, accounts_in
 from proxy.ledger.database import Database, Row
 from proxy.ledger.periods import Calendar, balance_in
 from proxy.ledger.tables import BUDGETS, HOLDS, TASKS, in_steps
@@ -126,12 +126,9 @@ class Books:
         if tree := self._trees.get(payer):
             return tree
         team, task_id, agent = payer
-        tree = _Tree(self.lineage(team, task_id), [])
-        for task in tree.lineage:
-            tree.accounts.append(Account(team, task.id))
-            if agent:
-                tree.accounts.append(Account(team, task.id, agent))
-        if tree.lineage:  # else the task may yet be added
+        lineage = self.lineage(team, task_id)
+        tree = _Tree(lineage, accounts_in(lineage, agent))
+        if lineage:  # else the task may yet be added
             self._trees[payer] = tree
         return tree
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from proxy.ledger.database import Database
 from proxy.ledger.tables import Table
-from proxy.ledger.views import Page, Paging
+from proxy.ledger.views import Page, Paging, page_by_id
 
 IDLE_MS = 30 * 60_000  # after which a task counts as over
 
@@ -75,7 +75,7 @@ def awaiting(db: Database, team: str | None, now_ms: int, paging: Paging) -> Pag
     is_open = "id IN (SELECT id FROM quotes WHERE state = 'open' AND expires_at_ms > ?)"
     rest = f"WHERE {is_open} AND team = COALESCE(?, team) AND id > ? ORDER BY id LIMIT ?"
     found = QUOTES.select(db, rest, [now_ms, team, paging.cursor or "", paging.limit + 1])
-    return Page(found[: paging.limit], found[-2].id if len(found) > paging.limit else None)
+    return page_by_id(found, paging.limit)
 
 
 def history(db: Database, quote: Quote, now_ms: int, most: int) -> list[Outcome]:

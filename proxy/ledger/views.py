@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from proxy.balances import Account, Balance, Task
 from proxy.ledger.database import Database
@@ -20,6 +20,13 @@ TREE = """(
         SELECT tasks.id FROM tree CROSS JOIN tasks WHERE tasks.team = ? AND tasks.parent = tree.id
     ) SELECT id FROM tree
 )"""
+
+
+class _HasId(Protocol):
+    id: str
+
+
+WithId = TypeVar("WithId", bound=_HasId)
 
 
 class Paging(NamedTuple):
@@ -44,6 +51,11 @@ class Page(Generic[R]):
 class TaskView(NamedTuple):
     task: Task
     balance: Balance  # descendants included
+
+
+def page_by_id(found: list[WithId], limit: int) -> Page[WithId]:
+    """Of a query for one more than `limit`."""
+    return Page(found[:limit], found[-2].id if len(found) > limit else None)
 
 
 def no_such_task(task_id: str) -> RefusedError:
@@ -110,7 +122,7 @@ def calls(db: Database, team: str, task_id: str, paging: Paging) -> Page[Call]:
     """In order of arrival."""
     rest = "WHERE team = ? AND task = ? AND id > ? ORDER BY id LIMIT ?"
     found = CALLS.select(db, rest, [team, task_id, paging.cursor or "", paging.limit + 1])
-    return Page(found[: paging.limit], found[-2].id if len(found) > paging.limit else None)
+    return page_by_id(found, paging.limit)
 
 
 def endings(db: Database, team: str, task_id: str, since_ms: int) -> dict[tuple[str, str | None], int]:

@@ -63,7 +63,7 @@ def flag(task: Task, awaits: str, mark: str, at_ms: int) -> bool:
 
 def approval_mark(task: Task, settings: Settings) -> str:
     """A task asks once for each limit that it reaches."""
-    return str(task_limit_nanos(task, settings.terms(task.team, "").task))
+    return str(task_limit_nanos(task, settings.task_quota(task.team)))
 
 
 def announce(budgets: list[Budget], blocker: Account | None, settings: Settings) -> list[Event]:

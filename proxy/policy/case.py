@@ -7,6 +7,7 @@ from proxy.facts import Edits, Facts, Trim
 from proxy.metering.catalog import Model
 from proxy.metering.charge import WorstCase
 from proxy.metering.size import Size
+from proxy.metering.tariff import Tariff
 from proxy.policy.breaker import Finding
 from proxy.refusal import Refusal
 from proxy.settings.behaviour import State
@@ -34,6 +35,7 @@ class Offer:
     models: list[Model]  # the one asked, then any that the provider may call for it
     upstream_name: str
     upstream: Upstream
+    tariff: Tariff  # of the one asked
     worst: WorstCase
     output_limit: int
 

@@ -1,15 +1,12 @@
 """Which of the cheaper models a state moves a call to."""
 
 from proxy.balances import Conversation
-from proxy.facts import Facts
 from proxy.metering.tariff import FEMTOS_PER_NANO
 from proxy.policy.case import Offer
 from proxy.usage import Usage
 
 
-def first_choice(
-    offers: list[Offer], steps: int, facts: Facts, seen: Conversation, tokens: int, left_nanos: int | None
-) -> int:
+def first_choice(offers: list[Offer], steps: int, seen: Conversation, tokens: int, left_nanos: int | None) -> int:
     """An index into `offers`, which go from the model asked for to the cheapest."""
     target = min(steps, len(offers) - 1)
     current = next((index for index, offer in enumerate(offers) if offer.model.name == seen.model), None)
@@ -21,14 +18,12 @@ def first_choice(
         return target
 
     warm = min(seen.warm_tokens, tokens)
-    staying = _femtos(offers[current], facts, seen, tokens, warm)
-    moving, moved = (_femtos(offers[target], facts, seen, tokens, cached) for cached in (0, warm))
+    staying = _femtos(offers[current], seen, tokens, warm)
+    moving, moved = (_femtos(offers[target], seen, tokens, cached) for cached in (0, warm))
     calls_left = max(1, left_nanos * FEMTOS_PER_NANO // max(1, staying))
     return current if calls_left * staying < moving + (calls_left - 1) * moved else target
 
 
-def _femtos(offer: Offer, facts: Facts, seen: Conversation, tokens: int, cached: int) -> int:
-    tariff = offer.model.tariff(facts.tier, facts.us_only)
-    assert tariff, "an offer has a price"
+def _femtos(offer: Offer, seen: Conversation, tokens: int, cached: int) -> int:
     written = tokens - cached if seen.writes_cache else 0
-    return tariff.rates(tokens).femtos(Usage(tokens, seen.output_tokens, cached, written))
+    return offer.tariff.rates(tokens).femtos(Usage(tokens, seen.output_tokens, cached, written))

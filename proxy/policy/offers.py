@@ -63,7 +63,8 @@ class Market:
         room = upstream.max_request_tokens if name == facts.model else least(window, upstream.max_request_tokens)
         if room is not None and size.tokens + limit > room:
             return too_long(size.tokens + limit, room, "with its output limit, no upstream has room for it")
-        return Offer(models, upstream_name, upstream, worst_case(tariffs, facts, size.upper(upstream.dialect)), limit)
+        worst = worst_case(tariffs, facts, size.upper(upstream.dialect))
+        return Offer(models, upstream_name, upstream, tariffs[0], worst, limit)
 
     def _output_limit(self, model: Model, upstream: Upstream, window: int | None) -> int:
         facts, size = self.case.facts, self.size

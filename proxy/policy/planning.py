@@ -79,10 +79,8 @@ class Planning:
 
     def _tightest(self, start: Offer) -> tuple[float, Budget | None]:
         """The highest share of a budget that is spent, with this call's input as if uncached."""
-        facts, tokens = self.case.facts, self.case.size.tokens
-        tariff = start.model.tariff(facts.tier, facts.us_only)
-        assert tariff, "an offer has a price"
-        nanos = to_nanos(tokens * tariff.rates(tokens).input)
+        tokens = self.case.size.tokens
+        nanos = to_nanos(tokens * start.tariff.rates(tokens).input)
         highest, tightest = -1.0, None
         for budget in self.budgets:
             if (share := share_spent(budget, budget.pick(nanos, tokens, 0))) > highest:
@@ -115,7 +113,7 @@ class Planning:
         if seen.warm_until_ms < self.standing.at_ms or is_first_trim:
             seen = replace(seen, warm_tokens=0)
         left = left_nanos(self.budgets)
-        yield from offers[first_choice(offers, steps, self.case.facts, seen, market.size.tokens, left) :]
+        yield from offers[first_choice(offers, steps, seen, market.size.tokens, left) :]
 
     def _describe(self, grant: Grant, start: Offer) -> None:
         facts, offer, edits = self.case.facts, grant.offer, grant.edits

@@ -120,9 +120,7 @@ def _case(call: Call, premises: Premises, settings: Settings) -> Case:
 
 
 def _nanos(call: Call, offer: Offer, output_tokens: int) -> int:
-    tariff = offer.model.tariff(call.tier, False)
-    assert tariff, "an offer has a price"
-    rates = tariff.rates(call.input_tokens)
+    rates = offer.tariff.rates(call.input_tokens)
     if offer.model.name == call.model and call.cost_nanos:  # the bill knows more than the counts do
         return max(0, call.cost_nanos - to_nanos((call.output_tokens - output_tokens) * rates.output))
     usage = Usage(call.input_tokens, output_tokens, call.cache_read_tokens, call.cache_write_tokens)

@@ -75,7 +75,7 @@ def usual_limit_nanos(quote: Quote, settings: Settings) -> int | None:
 
 def _most_nanos(quote: Quote, settings: Settings) -> int | None:
     most = settings.quotes.max_nanos
-    return settings.terms(quote.team, "").task.nanos if most is None else most
+    return settings.task_quota(quote.team).nanos if most is None else most
 
 
 def _task_for(books: Books, quote: Quote, task_id: str, settings: Settings) -> Task:

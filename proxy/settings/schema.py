@@ -68,6 +68,9 @@ class Settings(Section):
         kept = {name: getattr(self, name) for name in Settings.model_fields}
         return Settings.model_construct(**kept | sections)
 
+    def task_quota(self, team: str) -> Quota:
+        return self.terms(team, "").task
+
     def period(self, account: Account, at_ms: int) -> Period:
         """Of everyone's budget or a team's."""
         return (self.terms(account.team, "").team if account.team else self.quotas.everyone).period(at_ms)

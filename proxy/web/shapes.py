@@ -30,7 +30,7 @@ def budget(balance: Balance, quota: Quota, limit_nanos: int | None, settings: Se
 
 def task(view: TaskView, settings: Settings) -> Json:
     own, balance = view
-    quota = settings.terms(own.team, "").task
+    quota = settings.task_quota(own.team)
     amounts = budget(balance, quota, task_limit_nanos(own, quota), settings)
     return {
         "id": own.id,

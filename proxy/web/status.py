@@ -30,7 +30,7 @@ async def list_budgets(request: web.Request) -> web.Response:
     visit = await Visit.of(request)
     services, settings, team = visit.services, visit.services.settings, visit.team
     if (task_id := visit.caller.task) and team:
-        quota = settings.terms(team, "").task
+        quota = settings.task_quota(team)
         task, balance = await services.ledger.look_up(lambda db: views.task_view(db, team, task_id))
         budgets = [shapes.budget(balance, quota, task_limit_nanos(task, quota), settings)]
     else:
@@ -90,7 +90,7 @@ def current_periods(
 def _budget_gauges(db: Database, settings: Settings, now_ms: int) -> list[BudgetGauge]:
     limits = [(balance, quota.nanos) for balance, quota in current_periods(db, settings, None, now_ms)]
     for task, balance in sorted(views.recent_tasks(db), key=lambda view: -view.balance.spent_nanos)[:DEAREST_TASKS]:
-        limits.append((balance, task_limit_nanos(task, settings.terms(task.team, "").task)))
+        limits.append((balance, task_limit_nanos(task, settings.task_quota(task.team))))
     return [
         BudgetGauge(each.account.scope, _label(each.account, settings), limit, each.spent_nanos, each.held_nanos)
         for each, limit in limits

@@ -39,7 +39,7 @@ async def create_task(request: web.Request) -> web.Response:
     visit = await Visit.of(request)
     fields, team = await visit.fields("id", "usd", "parent"), visit.one_team()
     task_id, nanos = name_in(fields, "id") or steering.new_task_id(), nanos_in(fields)
-    quota = visit.services.settings.terms(team, "").task.nanos
+    quota = visit.services.settings.task_quota(team).nanos
     if nanos is not None and quota is not None and nanos > quota:
         visit.need_admin(f"give a task more than its quota of {dollars(quota)}")
     claim, key = Claim(Account(team, task_id), name_in(fields, "parent") or None, visit.caller.task), keys.new_key()

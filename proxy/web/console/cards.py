@@ -73,7 +73,7 @@ def agent_gauge(balance: Balance, settings: Settings) -> Gauge:
 
 def task_card(view: TaskView, settings: Settings, now_ms: int) -> TaskCard:
     task, balance = view
-    quota = settings.terms(task.team, "").task
+    quota = settings.task_quota(task.team)
     measured = gauge(balance, quota, task_limit_nanos(task, quota), settings)
     return TaskCard(task, measured, _status(task, balance, now_ms), max(balance.active_at_ms, task.created_at_ms))
 

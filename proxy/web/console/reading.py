@@ -84,7 +84,7 @@ def calls(db: Database, task: Task, cursor: str | None) -> Page[Call]:
     older, values = ("AND id < ?", [cursor]) if cursor else ("", [])
     rest = f"WHERE team = ? AND task = ? {older} ORDER BY id DESC LIMIT ?"
     found = CALLS.select(db, rest, [task.team, task.id, *values, ROWS + 1])
-    return Page(found[:ROWS], found[-2].id if len(found) > ROWS else None)
+    return views.page_by_id(found, ROWS)
 
 
 def charges(db: Database, task: Task) -> Charges:
