@@ -44,6 +44,8 @@ def start(stack, provider, write_quota_file, tmp_path):
             "SPENDGATE_LEDGER": str(tmp_path / "ledger.db"),
         }
         options = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "start_new_session": True} | options
+        # A suite that is started in the background inherits an ignored Ctrl-C, which `run` would leave ignored.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         process = await asyncio.create_subprocess_exec(
             *launcher, *SPENDGATE, "run", *arguments, env=environment, cwd=ROOT, **options
         )
