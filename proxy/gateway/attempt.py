@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 import aiohttp
-from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 
 from proxy.core.refusal import INTERNAL_ERROR, Refusal, RefusedError
@@ -19,6 +18,8 @@ from proxy.gateway.outcome import AttemptResult, Outcome
 from proxy.gateway.request import CallRequest
 from proxy.gateway.responder import Responder
 from proxy.gateway.upstreams import Upstreams, reply_headers, unreachable
+from proxy.http_client.client import Upload
+from proxy.http_client.reply import Reply
 from proxy.policy.verdicts import Grant
 from proxy.protocols.base import Protocol
 from proxy.protocols.dialects import Dialect
@@ -35,16 +36,6 @@ _SILENT = Refusal("upstream_timeout", "The provider was silent for longer than i
 _OVERRAN = Refusal("upstream_unreachable", "The provider wrote past the output limit, so its reply was cut.")
 
 log = logging.getLogger("spendgate")
-
-
-class _Upload(aiohttp.BytesPayload):
-    """A request's body. Until it begins to leave, the provider has nothing to bill."""
-
-    has_begun = False
-
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        self.has_begun = True
-        await super().write_with_length(writer, content_length)
 
 
 class Attempt:
@@ -64,8 +55,8 @@ class Attempt:
         self._was_edited = False
         self._responder = responder
         self._info = ResponseInfo()
-        self._upload: _Upload | None = None
-        self._reply: aiohttp.ClientResponse | None = None
+        self._upload = Upload()
+        self._reply: Reply | None = None
         self._headers: CIMultiDict[str] = CIMultiDict()
         self._meter: StreamMeter | None = None
         self._unsent: list[bytes] = []
@@ -92,7 +83,6 @@ class Attempt:
 
     def result(self, outcome: Outcome, error: Refusal | None = None) -> AttemptResult:
         status = self._reply.status if self._reply else 0
-        was_sent = status > 0 or bool(self._upload and self._upload.has_begun)
         if not (self._info.finished and self._responder.has_begun):
             self.close()
         unsent, held = b"".join(self._unsent), b"".join(self._meter.held if self._meter else ())
@@ -106,7 +96,7 @@ class Attempt:
             unsent,
             held,
             self._meter,
-            was_sent,
+            self._upload.has_begun,
             self._was_edited,
             seconds,
         )
@@ -117,27 +107,23 @@ class Attempt:
             self._interrupt(Outcome.CALLER_LEFT)
         elif now - self._heard_at > self._grant.candidate.upstream.silence_seconds:
             self._interrupt(Outcome.SILENT)
-        elif self._reply:
-            _fail_if_malformed(self._reply)
 
     async def relay_trailing_bytes(self) -> None:
         """Some providers send more after a stream's last event."""
-        if self._reply and not self._reply.closed:
-            try:
+        if self._reply and self._info.finished and self._responder.has_begun and not self._reply.is_spent:
+            with suppress(OSError):  # the reply was whole already
                 async with asyncio.timeout(LINGER_SECONDS):
-                    async for piece in self._reply.content.iter_any():
+                    while piece := await self._reply.read():
                         await self._responder.write(piece)
-            except (aiohttp.ClientError, OSError):
-                pass  # the reply was whole already
 
     def close(self) -> None:
-        """Hangs up, unless the reply has been read to its end."""
+        """Hangs up, unless the whole reply has arrived."""
         if self._reply:
-            self._reply.release()
+            self._reply.close()
 
     def _may_hang_up(self) -> bool:
         """Otherwise the reply is read to its end, since only that gives its true cost."""
-        if not (self._upload and self._upload.has_begun):
+        if not self._upload.has_begun:
             return True
         request, candidate = self._request.info, self._grant.candidate
         is_input_reported = any(usage.input_tokens for usage in self._info.usages)
@@ -163,7 +149,7 @@ class Attempt:
             return self.result(self._ending(is_whole=True))
         if self._deadline.expired():
             return self.result(self._interrupted_as, _SILENT if self._interrupted_as is Outcome.SILENT else None)
-        if self._upload and self._upload.has_begun:
+        if self._upload.has_begun:
             return self.result(Outcome.BROKEN, _BROKEN)
         return self.result(Outcome.UNREACHABLE, unreachable(error))
 
@@ -177,7 +163,7 @@ class Attempt:
     async def _exchange(self, upstreams: Upstreams, our_headers: Mapping[str, str]) -> Outcome:
         request, protocol, upstream = self._request, self._request.protocol, self._grant.candidate.upstream
         data = protocol.edit(request.body, request.info, self._grant.edits, self._dialect)
-        self._upload = _Upload(data)
+        self._upload.data = data
         self._was_edited = data is not request.body.raw or bool(self._grant.edits.model)
         path = protocol.upstream_path(request.body, self._grant.candidate.model.name)
         method = request.body.target.method
@@ -189,12 +175,12 @@ class Attempt:
             return await self._relay_stream(reply, protocol, our_headers)
         return await self._read_whole(reply)
 
-    def _is_stream(self, reply: aiohttp.ClientResponse) -> bool:
+    def _is_stream(self, reply: Reply) -> bool:
         """A client that asked for a stream reads the reply as one, whatever its type, unless that is JSON."""
         kind = reply.content_type
         return kind == "text/event-stream" or (self._request.info.stream and kind != "application/json")
 
-    async def _read_whole(self, reply: aiohttp.ClientResponse) -> Outcome:
+    async def _read_whole(self, reply: Reply) -> Outcome:
         while piece := await self._read(reply):
             self._unsent.append(piece)
         data = b"".join(self._unsent).removeprefix(BOM_UTF8)
@@ -202,10 +188,10 @@ class Attempt:
         self._request.protocol.read_reply(parsed, self._info)
         return Outcome.ERROR_STATUS if reply.status >= 300 else self._ending(is_whole=bool(parsed))
 
-    async def _relay_opaque(self, reply: aiohttp.ClientResponse, our_headers: Mapping[str, str]) -> Outcome:
+    async def _relay_opaque(self, reply: Reply, our_headers: Mapping[str, str]) -> Outcome:
         """Passes on a reply that says nothing of its cost, such as audio."""
-        if reply.content.is_eof():
-            self._unsent.append(await reply.read())
+        if reply.is_whole:
+            self._unsent.append(await reply.read_all(MAX_KEPT_BYTES))
             return Outcome.COMPLETE
         await self._responder.begin(reply.status, self._headers, our_headers)
         while piece := await self._read(reply):
@@ -214,15 +200,13 @@ class Attempt:
                 return Outcome.CALLER_LEFT
         return Outcome.COMPLETE
 
-    async def _relay_stream(
-        self, reply: aiohttp.ClientResponse, protocol: Protocol, our_headers: Mapping[str, str]
-    ) -> Outcome:
+    async def _relay_stream(self, reply: Reply, protocol: Protocol, our_headers: Mapping[str, str]) -> Outcome:
         info, responder = self._info, self._responder
         hides_usage = protocol.hides_usage(self._request.body, self._dialect)
         offers_hosted_work = bool(self._request.info.unbounded)
         meter = self._meter = StreamMeter(protocol, info, hides_usage, self._checks_tool_calls, offers_hosted_work)
         # A stream that has all arrived goes out in one piece.
-        is_live = not self._request.is_internal and (self._checks_tool_calls or not reply.content.is_eof())
+        is_live = not self._request.is_internal and (self._checks_tool_calls or not reply.is_whole)
         if is_live:
             await responder.begin(reply.status, self._headers, our_headers)
         most_tokens = self._most_output_tokens()
@@ -237,7 +221,7 @@ class Attempt:
             elif passed:
                 await responder.write(passed)
                 self._wrote_at = self._heard_at
-            if meter.least_tokens > most_tokens and not reply.content.is_eof():
+            if meter.least_tokens > most_tokens and not reply.is_whole:
                 return Outcome.OVERRAN
 
     def _most_output_tokens(self) -> float:
@@ -247,7 +231,7 @@ class Attempt:
             return math.inf
         return candidate.worst.tokens_per_token * candidate.output_limit + request.predicted_tokens + OVERRUN_TOKENS
 
-    async def _read_keeping_alive(self, reply: aiohttp.ClientResponse, protocol: Protocol) -> bytes:
+    async def _read_keeping_alive(self, reply: Reply, protocol: Protocol) -> bytes:
         """A caller that hears nothing for long would give up."""
         while True:
             if (pause := self._wrote_at + KEEP_ALIVE_SECONDS - time.monotonic()) > 0:
@@ -257,18 +241,11 @@ class Attempt:
             await self._responder.write(protocol.keep_alive)
             self._wrote_at = time.monotonic()
 
-    async def _read(self, reply: aiohttp.ClientResponse) -> bytes:
-        piece = await reply.content.readany()
+    async def _read(self, reply: Reply) -> bytes:
+        piece = await reply.read()
         self._heard_at = time.monotonic()
         is_kept = not self._responder.has_begun or (self._meter and self._meter.held)
-        if is_kept and reply.content.total_bytes > MAX_KEPT_BYTES:
+        if is_kept and reply.bytes_read > MAX_KEPT_BYTES:
             self._unsent.clear()
             raise ConnectionAbortedError(f"the reply is longer than {MAX_KEPT_BYTES >> 20} MiB")
         return piece
-
-
-def _fail_if_malformed(reply: aiohttp.ClientResponse) -> None:
-    """aiohttp hangs up on a malformed chunk, but leaves the body's reader waiting."""
-    protocol = reply.connection.protocol if reply.connection else None
-    if protocol is not None and protocol.exception() and not reply.content.is_eof():
-        reply.content.set_exception(aiohttp.ClientPayloadError())

@@ -11,6 +11,7 @@ from proxy.core.refusal import Refusal, RefusedError
 from proxy.gateway.bodies import read_body
 from proxy.gateway.capacity import in_thread
 from proxy.gateway.upstreams import Upstreams, reply_headers, unreachable
+from proxy.http_client.client import Upload
 from proxy.policy.allowed import model_refusal
 from proxy.policy.candidates import lacks_key, no_upstream
 from proxy.protocols.body import Json
@@ -23,6 +24,7 @@ from proxy.settings.schema import Settings
 from proxy.settings.values import matches_any
 
 TIMEOUT_SECONDS = 30
+MAX_REPLY_BYTES = 32 << 20
 STRAGGLER_SECONDS = 2  # how long a list of models waits for other upstreams, once one has answered
 
 
@@ -48,7 +50,7 @@ class FreeRelay:
         if not names:
             refusal = no_upstream(model)
             raise RefusedError.of(refusal if data is not None else Refusal("not_found", refusal.message))
-        return await self._relay(names[0], route.upstream_path(model), self._request.headers, data)
+        return await self._relay(names[0], route.upstream_path(model), self._request.headers, data or b"")
 
     async def list_models(self) -> web.Response:
         """Of the upstreams that speak the caller's format. Its own key goes to only one of them."""
@@ -108,16 +110,16 @@ class FreeRelay:
         except RefusedError as error:
             return error.refusal
 
-    async def _relay(self, name: str, path: str, headers: Mapping[str, str], data: bytes | None = None) -> web.Response:
+    async def _relay(self, name: str, path: str, headers: Mapping[str, str], data: bytes = b"") -> web.Response:
         upstream, target, path = self._settings.upstreams[name], self._target, in_format_of(self._maker, path)
         if self._caller.has_our_key and (refusal := lacks_key(name, upstream)):
             raise RefusedError.of(refusal)
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                async with await self._upstreams.send(
-                    upstream, path, target.query, headers, data, target.method
-                ) as reply:
-                    return web.Response(status=reply.status, headers=reply_headers(reply), body=await reply.read())
+                reply = await self._upstreams.send(upstream, path, target.query, headers, Upload(data), target.method)
+                with reply:
+                    body = await reply.read_all(MAX_REPLY_BYTES)
+                return web.Response(status=reply.status, headers=reply_headers(reply), body=body)
         except TimeoutError:
             raise RefusedError("upstream_timeout", f"Upstream {name!r} did not answer in time. Retry.") from None
         except (aiohttp.ClientError, OSError) as error:

@@ -8,6 +8,7 @@ import aiohttp
 from proxy.core.refusal import RefusedError
 from proxy.gateway.request import CallRequest
 from proxy.gateway.upstreams import Upstreams
+from proxy.http_client.client import Upload
 from proxy.protocols.fields import parse_object
 from proxy.settings.providers import Upstream
 
@@ -25,9 +26,9 @@ async def count_at_provider(request: CallRequest, upstream: Upstream, upstreams:
     (path, data), query = counting, request.protocol.counting_query(request.query)
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
-            async with await upstreams.send(upstream, path, query, request.headers, data, "POST") as reply:
-                if reply.status == 200 and (reply.content_length or 0) <= MAX_REPLY_BYTES:
-                    return request.protocol.read_count(parse_object(await reply.read()))
+            with await upstreams.send(upstream, path, query, request.headers, Upload(data), "POST") as reply:
+                if reply.status == 200:
+                    return request.protocol.read_count(parse_object(await reply.read_all(MAX_REPLY_BYTES)))
                 log.info("a provider's counting route answered %d", reply.status)
     except (aiohttp.ClientError, OSError, RefusedError) as error:
         log.info("a provider's counting route failed: %s", type(error).__name__)

@@ -1,4 +1,4 @@
-"""How a request reaches a provider: its address, its headers, and the HTTP client."""
+"""How a request reaches a provider: its address, its headers, and redirects."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -14,15 +14,14 @@ from yarl import URL
 from proxy.auth import keys
 from proxy.auth.attribution import OUR_HEADERS
 from proxy.auth.callers import KEY_HEADERS, PRIVATE_HEADER, Access, key_in, password_in
-from proxy.core.network import proxy_for
 from proxy.core.refusal import Refusal, RefusedError
+from proxy.http_client.client import CONNECT_SECONDS, Address, Client, Upload
+from proxy.http_client.reply import Reply
 from proxy.protocols.dialects import DIALECTS
 from proxy.settings.providers import Upstream
 
-CONNECT_SECONDS = 10
 MAX_REDIRECTS = 5
 _REDIRECTS = frozenset(range(300, 400)) - {304}
-IDLE_SECONDS = 4  # under what servers allow, so that a request never meets a connection as it closes
 
 # These describe one connection, or a body's encoding on it.
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "proxy-authenticate"}
@@ -36,20 +35,14 @@ _ADDED_BY_CDN = re.compile(r"cf-(?!aig-)|x-forwarded-")  # a caller itself write
 _KEY_NAMES = set(map(str.lower, KEY_HEADERS))
 # An upstream may be another spendgate, whose headers are about other budgets.
 _NOT_RETURNED = _HOP_BY_HOP | {"x-budget-actions", "x-budget-cost-usd", "x-budget-remaining-usd"}
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")  # aiohttp reads these in a reply's headers, but won't write them
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")  # aiohttp won't write these in a reply's headers
 _BAD_KEY = "The proxy's key in {} has a line break or another control character. Correct it, and restart the proxy."
 
 
 class Upstreams:
     def __init__(self, access: Access) -> None:
         self._secrets = {access.admin_key, access.metrics_key}
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),  # one caller's cookies are not another's
-            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
-            max_line_size=1 << 16,
-            max_field_size=1 << 16,
-        )
+        self.client = Client()
 
     async def send(
         self,
@@ -57,9 +50,9 @@ class Upstreams:
         path: str,
         query: str,
         headers: Mapping[str, str],
-        data: bytes | aiohttp.Payload | None,
+        upload: Upload,
         method: str = "POST",
-    ) -> aiohttp.ClientResponse:
+    ) -> Reply:
         sent = _end_to_end(headers, _is_sent)
         for name, value in headers.items():
             if name.lower() in _KEY_NAMES and self._is_ours(value):
@@ -70,29 +63,24 @@ class Upstreams:
             if not upstream.api_key.isprintable():
                 raise RefusedError("upstream_unreachable", _BAD_KEY.format(upstream.api_key_env))
             _replace_key(sent, upstream.dialect.key_header_for(path), upstream.api_key)
-        url, proxy = _address(upstream.base_url, upstream.dialect_name, path, query)
+        address = _address(upstream.base_url, upstream.dialect_name, path, query)
         # A caller that followed a redirect itself would go around the budget.
         for _ in range(MAX_REDIRECTS + 1):
-            reply = await self._session.request(
-                method, url, data=data, headers=sent, proxy=proxy, allow_redirects=False
-            )
+            reply = await self.client.send(method, address, sent, upload)
             if reply.status not in _REDIRECTS:
                 return reply
-            reply.release()
-            url = _redirected(url, reply)
+            reply.close()
+            address = Address.of(_redirected(address.url, reply))
             if reply.status == HTTPStatus.SEE_OTHER:
-                method, data = "GET", None
+                method, upload = "GET", Upload()
         raise RefusedError("upstream_unreachable", "The provider redirects without end. Check its `base_url`.")
-
-    async def close(self) -> None:
-        await self._session.close()
 
     def _is_ours(self, value: str) -> bool:
         key = password_in(value) or key_in(value)  # a browser that has seen the console sends that to every route
         return key in self._secrets or any(word.startswith(keys.PREFIX) for word in key.split())
 
 
-def reply_headers(reply: aiohttp.ClientResponse) -> CIMultiDict[str]:
+def reply_headers(reply: Reply) -> CIMultiDict[str]:
     headers = _end_to_end(reply.headers, _is_returned)
     if "".join(headers.values()).isprintable():
         return headers
@@ -117,7 +105,7 @@ def unreachable(error: Exception) -> Refusal:
     return Refusal("upstream_unreachable", f"The provider could not be reached: {cause}.")
 
 
-def _redirected(url: URL, reply: aiohttp.ClientResponse) -> URL:
+def _redirected(url: URL, reply: Reply) -> URL:
     """The key and the prompt are meant for one origin only."""
     with suppress(KeyError, ValueError):
         if (target := url.join(URL(reply.headers["Location"]))).origin() == url.origin():
@@ -156,10 +144,9 @@ def _is_returned(name: str) -> bool:
 
 
 @lru_cache(256)
-def _address(base_url: str, dialect_name: str, path: str, query: str) -> tuple[URL, str | None]:
-    """The URL, and the HTTP proxy that the environment names for it."""
+def _address(base_url: str, dialect_name: str, path: str, query: str) -> Address:
     base = URL(base_url)
     path = DIALECTS[dialect_name].url_path(base.raw_path, path)
     query = "&".join(filter(None, (base.raw_query_string, query)))
     url = URL.build(scheme=base.scheme, authority=base.raw_authority, path=path, query_string=query, encoded=True)
-    return url, proxy_for(url)
+    return Address.of(url)
