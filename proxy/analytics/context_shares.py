@@ -1,11 +1,13 @@
 """Which block of the context a prompt's text belongs to."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from proxy.core.records import CONTEXT_BLOCKS, Call
 from proxy.core.refusal import invalid
-from proxy.core.request import Block, Opening, RequestInfo
+from proxy.core.request import Block, RequestInfo
 from proxy.settings.schema import Settings
 
 MAX_LABELS = 100
@@ -18,7 +20,7 @@ _LABEL = re.compile(rf"\s*(\d{{1,9}})(?:\s*-\s*(\d{{1,9}}))?\s*=\s*({'|'.join(CO
 class ContextShares:
     characters: dict[str, int]  # by context block
     stacked_characters: int
-    rules: list[Block]  # the tools and system texts that open the prompt, in the order that providers cache them
+    rules: tuple[Block, ...]  # the tools and system texts that open the prompt, in the order that providers cache them
 
     def apportion(self, call: Call) -> None:
         """Divide the call's reported input tokens among the blocks."""
@@ -31,64 +33,57 @@ class ContextShares:
         call.recent_tokens = call.input_tokens - others
 
 
-@dataclass(slots=True)
-class _Tally:
+class _Tally(NamedTuple):
     """The shares of the blocks that it has been given so far."""
 
-    settings: Settings
-    blocks: int = 0
-    characters: dict[str, int] = field(default_factory=lambda: dict.fromkeys(CONTEXT_BLOCKS, 0))
+    characters: dict[str, int]
     fresh: tuple[int, ...] = ()  # the lengths of the newest retrieved blocks
     retrieving: frozenset[str] = frozenset()  # the ids of the calls of retrieval tools
     rules: tuple[Block, ...] = ()
     has_begun: bool = False
 
-    def plus(self, blocks: list[Block], labels: dict[int, str] | None = None) -> "_Tally":
-        characters, has_begun, tool = dict(self.characters), self.has_begun, self.settings.tool
-        retrieved, retrieving, rules = list(self.fresh), set(self.retrieving), list(self.rules)
-        for block in blocks:
-            kind = block.kind
-            if kind == "result":
-                name, has_begun = "retrieval" if block.call_id in retrieving else "workspace", True
-            elif kind in ("assistant", "call", "user"):
-                name, has_begun = "recent", True
-                if block.tool and tool(block.tool).retrieval:
-                    retrieving.add(block.call_id)
-            else:
-                name = "rules"
-                if kind == "tools" or (kind == "system" and not has_begun):
-                    rules.append(block)
-            if labels:
-                name = labels.get(block.item, name)
-            length = len(block.text) + block.media_tokens * CHARACTERS_PER_TOKEN
-            characters[name] += length
-            if name == "retrieval":
-                retrieved.append(length)
-        fresh, count = tuple(retrieved[-FRESH_RETRIEVALS:]), self.blocks + len(blocks)
-        return _Tally(self.settings, count, characters, fresh, frozenset(retrieving), tuple(rules), has_begun)
+
+_EMPTY = _Tally(dict.fromkeys(CONTEXT_BLOCKS, 0))
 
 
 def context_shares(info: RequestInfo, labels_header: str, settings: Settings) -> ContextShares:
-    if labels_header or not info.opening:
-        tally = _Tally(settings).plus(info.blocks, _labels(labels_header, info) if labels_header else None)
+    if labels_header:
+        tally = _plus(settings, _labels(labels_header, info), _EMPTY, info.blocks)
     else:
-        tally = _resumed(info.blocks, info.opening, settings)
+        tally = info.folded("context shares", settings, _EMPTY, partial(_plus, settings, None))
     characters = tally.characters
-    characters["recent"] += info.stored_tokens * CHARACTERS_PER_TOKEN
-    rules = sorted(tally.rules, key=lambda block: block.kind != "tools")
-    return ContextShares(characters, characters["retrieval"] - sum(tally.fresh), rules)
+    if info.stored_tokens:
+        characters = characters | {"recent": characters["recent"] + info.stored_tokens * CHARACTERS_PER_TOKEN}
+    return ContextShares(characters, characters["retrieval"] - sum(tally.fresh), tally.rules)
 
 
-def _resumed(blocks: list[Block], opening: Opening, settings: Settings) -> _Tally:
-    """Go on from the tally of the last turn's history. The text before the history is read again each time."""
-    start, stop = opening.blocks.start, opening.blocks.stop
-    kept: _Tally | None = opening.memo.get("context shares")
-    if kept is None or kept.settings is not settings or kept.blocks > stop - start:
-        kept = _Tally(settings)
-    kept = opening.memo["context shares"] = kept.plus(blocks[start + kept.blocks : stop])
-    history, preamble = kept.plus(blocks[stop:]), _Tally(settings).plus(blocks[:start])
-    characters = {name: length + preamble.characters[name] for name, length in history.characters.items()}
-    return replace(history, characters=characters, rules=preamble.rules + history.rules)
+def _plus(settings: Settings, labels: dict[int, str] | None, tally: _Tally, blocks: list[Block]) -> _Tally:
+    characters, fresh, retrieving, rules, has_begun = tally
+    characters, new_retrieving, new_rules = characters.copy(), set(), []
+    for block in blocks:
+        kind = block.kind
+        if kind == "result":
+            is_retrieved = block.call_id in retrieving or block.call_id in new_retrieving
+            name, has_begun = "retrieval" if is_retrieved else "workspace", True
+        elif kind in ("assistant", "call", "user"):
+            name, has_begun = "recent", True
+            if block.tool and settings.tool(block.tool).retrieval:
+                new_retrieving.add(block.call_id)
+        else:
+            name = "rules"
+            if kind == "tools" or (kind == "system" and not has_begun):
+                new_rules.append(block)
+        if labels:
+            name = labels.get(block.item, name)
+        length = len(block.text) + block.media_tokens * CHARACTERS_PER_TOKEN
+        characters[name] += length
+        if name == "retrieval":
+            fresh = (*fresh, length)[-FRESH_RETRIEVALS:]
+    if new_retrieving:
+        retrieving |= new_retrieving
+    if new_rules:
+        rules = tuple(sorted([*rules, *new_rules], key=lambda block: block.kind != "tools"))
+    return _Tally(characters, fresh, retrieving, rules, has_begun)
 
 
 def _labels(header: str, info: RequestInfo) -> dict[int, str]:

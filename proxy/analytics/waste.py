@@ -1,9 +1,9 @@
 """What part of a call's cost could have been avoided. Advice adds these amounts up."""
 
 from collections import Counter
-from typing import TypeVar
-
-from cachetools import LRUCache
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
 
 from proxy.analytics.context_shares import ContextShares
 from proxy.analytics.prompt_fingerprint import write_fingerprint
@@ -14,7 +14,6 @@ from proxy.policy.candidates import Candidate
 from proxy.policy.conversations import LEAST_CACHED_TOKENS, WARM_MS
 from proxy.policy.inputs import PolicyInput
 
-T = TypeVar("T")
 AMPLE_OUTPUT_TOKENS = 1000
 CACHE_ENTRIES = 16_384  # in each of the detector's caches
 REPEAT_MS = 10 * 60_000  # After this time, the same request is a new question.
@@ -26,13 +25,20 @@ _TRANSIENT = frozenset({"sdk", "rate_limit", "timeout", "network"})  # reasons f
 _FINAL = frozenset({None, "parse", "permission"})  # how a call ends if the same request would end the same way
 
 
+@dataclass(slots=True)
+class _Latest:
+    """The latest call that had something in common with this one."""
+
+    ended_at_ms: int = 0  # 0 if there was none
+    input_tokens: int = 0
+    was_final: bool = False
+
+
 class WasteDetector:
     """Compares each call with the latest ones of this process, which costs less than asking the ledger."""
 
     def __init__(self) -> None:
-        self._requests: LRUCache[int, tuple[int, bool]] = LRUCache(CACHE_ENTRIES)  # end time, and if it was final
-        self._prompts: LRUCache[int, tuple[int, int]] = LRUCache(CACHE_ENTRIES)  # end time, and input tokens
-        self._rules: LRUCache[int, None] = LRUCache(CACHE_ENTRIES)
+        self._by_request, self._by_prompt, self._by_rules = _latest_calls(), _latest_calls(), _latest_calls()
         self._fingerprinted: set[int] = set()
         self._fingerprint_counts: Counter[tuple[str, str]] = Counter()
         self._window_ends_at_ms = 0
@@ -67,26 +73,25 @@ class WasteDetector:
 
     def _is_repeat(self, call: Call, policy_input: PolicyInput, now_ms: int) -> bool:
         """Return whether the same request was already answered, or rejected for a permanent reason."""
-        request = hash((call.team, call.task, call.agent, policy_input.request_hash))
-        earlier = _swap(self._requests, request, (now_ms, call.failure in _FINAL))
-        if earlier is None or now_ms - earlier[0] > REPEAT_MS:
-            return bool(call.retry_reason and call.cost_nanos and call.retry_reason not in _TRANSIENT)
-        ended_at_ms, was_final = earlier
-        # Copies that run side by side are samples, unless they say otherwise.
-        return was_final and (ended_at_ms <= call.at_ms or call.retry_reason is not None)
+        same = self._by_request(hash((call.team, call.task, call.agent, policy_input.request_hash)))
+        if now_ms - same.ended_at_ms > REPEAT_MS:
+            is_repeat = bool(call.retry_reason and call.cost_nanos and call.retry_reason not in _TRANSIENT)
+        else:  # copies that run side by side are samples, unless they say otherwise
+            is_repeat = same.was_final and (same.ended_at_ms <= call.at_ms or call.retry_reason is not None)
+        same.ended_at_ms, same.was_final = now_ms, call.failure in _FINAL
+        return is_repeat
 
     def _missed_tokens(self, call: Call, policy_input: PolicyInput, rules: int, now_ms: int) -> int:
         """Count the tokens that missed the cache because the rules changed since the agent's last call."""
-        agent, latest = (call.team, call.agent, call.model), (now_ms, call.input_tokens)
-        of_agent = _swap(self._prompts, hash(agent), latest)
-        of_conversation = _swap(self._prompts, hash((agent, call.task, policy_input.conversation)), latest)
-        is_known = rules in self._rules
-        self._rules[rules] = None
-        warm_since_ms = call.at_ms - WARM_MS["long" if policy_input.info.cache_write == "long" else "short"]
-        if is_known or not of_agent or of_agent[0] < warm_since_ms:
-            return 0
-        is_continued = of_conversation and of_conversation[0] >= warm_since_ms
-        warm = min(of_conversation[1], call.input_tokens) if of_conversation and is_continued else call.rules_tokens
+        agent = call.team, call.agent, call.model
+        of_rules, of_agent = self._by_rules(rules), self._by_prompt(hash(agent))
+        of_conversation = self._by_prompt(hash((agent, call.task, policy_input.conversation)))
+        warm, warm_since_ms = 0, call.at_ms - WARM_MS["long" if policy_input.info.cache_write == "long" else "short"]
+        if not of_rules.ended_at_ms and of_agent.ended_at_ms >= warm_since_ms:
+            is_continued = of_conversation.ended_at_ms >= warm_since_ms
+            warm = min(of_conversation.input_tokens, call.input_tokens) if is_continued else call.rules_tokens
+        of_rules.ended_at_ms = of_agent.ended_at_ms = of_conversation.ended_at_ms = now_ms
+        of_conversation.input_tokens = call.input_tokens
         return max(0, warm - call.cache_read_tokens) if warm >= LEAST_CACHED_TOKENS else 0
 
     def _needs_fingerprint(self, call: Call, rules: int, now_ms: int) -> bool:
@@ -109,7 +114,5 @@ def _cache_miss_nanos(call: Call, tokens: int, rates: Rates) -> int:
     return max(0, femtos // FEMTOS_PER_NANO)
 
 
-def _swap(cache: LRUCache[int, T], key: int, value: T) -> T | None:
-    earlier = cache.get(key)
-    cache[key] = value
-    return earlier
+def _latest_calls() -> Callable[[int], _Latest]:
+    return lru_cache(CACHE_ENTRIES)(lambda _: _Latest())

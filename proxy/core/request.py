@@ -1,6 +1,7 @@
 """What a request says and what the proxy changes in it, whichever protocol it came on."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
@@ -91,8 +92,10 @@ class RequestInfo:
     unfit_models: list[re.Pattern[str]] = field(default_factory=list)  # the names of those that would reject it
 
     def copy(self) -> "RequestInfo":
-        values: list[Any] = [value.copy() if type(value) is list else value for value in _REQUEST_VALUES(self)]
-        return RequestInfo(*values)
+        copy = RequestInfo(*_REQUEST_VALUES(self))
+        for name in _REQUEST_LISTS:
+            setattr(copy, name, getattr(self, name).copy())
+        return copy
 
     def remembered(self, name: str, source: object, work: Callable[[], T]) -> T:
         """The result of `work`, which an earlier turn may have got from an equal `source`."""
@@ -101,6 +104,25 @@ class RequestInfo:
         result = kept[1] if kept and kept[0] == source else work()
         memo[name] = source, result  # the same object compares at once next time, and an equal one would not
         return result
+
+    def folded(self, name: str, source: object, empty: T, plus: Callable[[T, list[Block]], T]) -> T:
+        """Add all blocks to `empty`, going on from an earlier turn that had an equal `source`.
+
+        `plus` must not change the value that it is given.
+        """
+        if not self.opening:
+            return plus(empty, self.blocks)
+        blocks, memo, stop = self.blocks, self.opening.memo, self.opening.blocks.stop
+        source = source, blocks[: self.opening.blocks.start]
+        kept = memo.get(name)
+        _, done, value = kept if kept and kept[0] == source and kept[1] <= stop else (source, 0, empty)
+        if done < stop:
+            value = plus(value, blocks[done:stop])
+        memo[name] = source, stop, value
+        return plus(value, blocks[stop:]) if stop < len(blocks) else value
+
+    def blocks_from(self, item: int) -> list[Block]:
+        return self.blocks[bisect_left(self.blocks, item, key=_ITEM) :]
 
     def add(self, items: "RequestInfo") -> None:
         """Add what was read from some items of the history. This lists every field that an item can set."""
@@ -119,6 +141,8 @@ class RequestInfo:
         self.provider_bound |= items.provider_bound
 
 
+_ITEM = attrgetter("item")
+_REQUEST_LISTS = [each.name for each in fields(RequestInfo) if each.default_factory is list]
 _REQUEST_VALUES = attrgetter(*[each.name for each in fields(RequestInfo)])
 
 

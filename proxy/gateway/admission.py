@@ -161,5 +161,6 @@ def _record(
         call.outcome, call.status, call.actions, call.reason = "ok", 200, "route", "A route's rule answered."
     elif hold:
         call.model, call.upstream, call.hold_nanos = hold.model, hold.upstream, hold.nanos
-        call.actions, call.reason = ",".join(verdict.actions), reasons.sentence(verdict.reasons)
+        if verdict.reasons:
+            call.actions, call.reason = ",".join(verdict.actions), reasons.sentence(verdict.reasons)
     return call

@@ -17,7 +17,7 @@ _BUSY = Refusal("budget_busy", "calls in flight hold the money")
 
 
 def total(tool_calls: Sequence[ToolCall]) -> int:
-    return sum([tool_call.cost_nanos for tool_call in tool_calls])
+    return sum([tool_call.cost_nanos for tool_call in tool_calls]) if tool_calls else 0
 
 
 def short_of(nanos: int, budgets: list[Budget]) -> list[Budget]:

@@ -83,10 +83,10 @@ class Settler:
         settlement.review = partial(self._review, context, admission.decision)
         # While the ledger is unavailable the reply still goes out, and the ledger keeps trying to write the settlement.
         receipt = await self._ledger.settle(settlement)
-        if receipt is None and fees.total(settlement.tool_calls):  # one lost commit is no reason to hold its tools back
-            receipt = await self._ledger.settle(settlement)
-        if fees.total(settlement.tool_calls) and not (receipt and receipt.tool_calls):
-            receipt, blocked = await self._pay_late(settlement, receipt, caller_left)
+        if fees.total(settlement.tool_calls):
+            receipt = receipt or await self._ledger.settle(settlement)  # one lost commit is no reason to hold them back
+            if not (receipt and receipt.tool_calls):
+                receipt, blocked = await self._pay_late(settlement, receipt, caller_left)
         receipt = receipt or Receipt(settlement.call, settlement.tool_calls)
         self._sizer.note(context.policy_input, receipt.call)
         self._observe(context, admission, receipt, settlement.repeat is not None)
@@ -122,7 +122,7 @@ class Settler:
             call = await self._billed(context, admission, result)
             if blocked := blocked_reason(grant.restriction, settings, result.info):
                 call = _with_block(call, blocked)
-            elif result.is_delivered and not caller_left:
+            elif result.info.tool_uses and result.is_delivered and not caller_left:
                 tool_calls = self._tool_calls(call, result)
         call.latency_ms = round((time.monotonic() - context.began_at) * 1000)
         tool_results, rule_set = self._analyse(context, admission, call)

@@ -89,9 +89,12 @@ def _work(policy_input: PolicyInput) -> int:
     info = policy_input.info
     if not (info.opening and policy_input.known) or info.stored_tokens:
         return info.text_bytes
-    history = info.blocks[info.opening.blocks.start :]
-    uncounted = sum([len(block.text) + len(block.other_text) for block in history if not block.counted])
-    return uncounted + info.text_bytes // 100
+    work = info.text_bytes // 100
+    for block in reversed(info.blocks[info.opening.blocks.start :]):
+        if block.counted:
+            break
+        work += len(block.text) + len(block.other_text)
+    return work
 
 
 async def count_text(text: str) -> int:

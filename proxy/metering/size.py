@@ -47,37 +47,28 @@ class Size:
 
 
 def bound(info: RequestInfo) -> Size:
-    kinds = [block.kind for block in info.blocks]
-    has_schemas = "tools" in kinds or "parameters" in kinds
-    media = sum([block.media_tokens for block in info.blocks])
+    has_schemas, tool_calls, media = info.folded("kinds", None, (False, 0, 0), _plus_kinds)
     most = info.text_bytes + media + info.stored_tokens + PREAMBLE_TOKENS * (1 + has_schemas)
-    sizes = Counter(info.pictures).items() if info.pictures else ()
-    return Size(
-        most,
-        most,
-        info.allowance_tokens + HIDDEN_TOKENS * len({*info.hidden, *info.unbounded}),
-        counted=False,
-        has_schemas=has_schemas,
-        tool_calls=kinds.count("call"),
-        pictures=tuple((picture, pictures.expected_tokens(picture, info.model), times) for picture, times in sizes),
-        has_hidden_input=bool(info.hidden or info.unproven_units),
-        has_hosted_work=bool(info.unbounded),
-    )
+    size = Size(most, most, info.allowance_tokens, False, has_schemas, tool_calls)
+    if info.pictures:
+        sizes = Counter(info.pictures).items()
+        size.pictures = tuple((each, pictures.expected_tokens(each, info.model), times) for each, times in sizes)
+    if info.hidden or info.unbounded or info.unproven_units:
+        size.unseen += HIDDEN_TOKENS * len({*info.hidden, *info.unbounded})
+        size.has_hidden_input, size.has_hosted_work = bool(info.hidden or info.unproven_units), bool(info.unbounded)
+    return size
 
 
 def count_blocks(info: RequestInfo) -> list[int]:
     return [(block.counted or _count_block(block))[0] for block in info.blocks]
 
 
-def count(size: Size, info: RequestInfo) -> tuple[Size, list[int]]:
-    """Count a request that `bound` has sized. Also return the tokens of each block."""
-    counts = [block.counted or _count_block(block) for block in info.blocks]
-    block_tokens = [total for total, _ in counts]
+def count(size: Size, info: RequestInfo) -> Size:
+    """Count a request that `bound` has sized."""
     if size.counted_for:
-        return size, block_tokens  # the provider's own count is better
-    total = min(sum(block_tokens) + info.stored_tokens, size.bound)
-    split = sum([split for _, split in counts])
-    return replace(size, tokens=total, split_tokens=split, counted=True), block_tokens
+        return size  # the provider's own count is better
+    total, split = info.folded("counts", None, (0, 0), _plus_counts)
+    return replace(size, tokens=min(total + info.stored_tokens, size.bound), split_tokens=split, counted=True)
 
 
 def with_provider_count(size: Size, info: RequestInfo, input_tokens: int) -> Size:
@@ -91,6 +82,23 @@ def with_provider_count(size: Size, info: RequestInfo, input_tokens: int) -> Siz
         has_hidden_input=False,
         counted_for=info.model,
     )
+
+
+def _plus_kinds(so_far: tuple[bool, int, int], blocks: list[Block]) -> tuple[bool, int, int]:
+    has_schemas, tool_calls, media_tokens = so_far
+    for block in blocks:
+        has_schemas |= block.kind in ("tools", "parameters")
+        tool_calls += block.kind == "call"
+        media_tokens += block.media_tokens
+    return has_schemas, tool_calls, media_tokens
+
+
+def _plus_counts(so_far: tuple[int, int], blocks: list[Block]) -> tuple[int, int]:
+    total, split = so_far
+    for block in blocks:
+        counted = block.counted or _count_block(block)
+        total, split = total + counted[0], split + counted[1]
+    return total, split
 
 
 def _count_block(block: Block) -> tuple[int, int]:

@@ -7,9 +7,12 @@ repeats, before the write lock is taken. Under the lock, `History.finding` leave
 import json
 import re
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
+from functools import partial
+from itertools import chain, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from proxy.core.request import Block, RequestInfo
@@ -24,14 +27,31 @@ WINDOW_STEPS = 20
 _TIMED_HEADS = ("Chunk ID", "Exit code", "Wall time", "Script ")
 _TIMING = re.compile(r"^(?:Chunk ID|Wall time).*\n", re.MULTILINE)
 _HEAD_CHARACTERS = 120
+_HEAD, _TURN = attrgetter("head"), attrgetter("turn")
 _SAME = "with the same arguments and result"
 
 
 class Step(NamedTuple):
     call: Block
     result: Block
-    age: int  # how many steps came after it
-    turn: int  # how many turns came after its own
+    number: int  # of its result in the history, from 1
+    turn: int
+    head: str  # of its outcome
+
+
+class _Trail(NamedTuple):
+    """What has been read of a history so far."""
+
+    results: int = 0
+    turn: int = 0
+    last_step: str = ""
+    last_block: Block | None = None
+    is_answered: bool = False  # a result came after the latest call, so the next call begins a turn
+    unanswered: tuple[Block, ...] = ()
+    steps: tuple[Step, ...] = ()  # since the last user message, as many as the rules can need; polls are left out
+
+
+_NO_TRAIL = _Trail()
 
 
 class Repeat(NamedTuple):
@@ -40,7 +60,7 @@ class Repeat(NamedTuple):
     tool: str
     how: str
     limit: int
-    ages: list[int]  # of one step from each turn, newest first
+    numbers: list[int]  # of one step from each turn, newest first
     is_new: bool  # this request brings the newest of them
 
 
@@ -57,14 +77,14 @@ class History:
     last_step: str = ""
     last_failed: bool = False  # one of the results that this request brings is a failure
     repeats: list[Repeat] = field(default_factory=list)
-    failing_steps: int = 0  # if it is not 0, this many of the newest steps hold enough failures for read-only mode
+    failing_since: int = 0  # if it is not 0, the steps from this one on hold enough failures for read-only mode
     numbers: dict[str, list[int]] = field(default_factory=dict)  # the steps with each call id, counted from 1
 
     def finding(self, conversation: Conversation | None) -> Finding:
-        unforgiven = self.steps - self._forgiven(conversation)
-        finding = Finding(read_only=0 < self.failing_steps <= unforgiven)
+        forgiven = self._forgiven(conversation)
+        finding = Finding(read_only=self.failing_since > forgiven)
         for repeat in self.repeats:
-            count = bisect_left(repeat.ages, unforgiven)
+            count = sum(number > forgiven for number in repeat.numbers)
             cause = f"{repeat.tool} was called {count} times {repeat.how}"
             if count >= repeat.limit:
                 return Finding(cause, None, finding.read_only)
@@ -82,57 +102,62 @@ class History:
 
 
 def read_history(info: RequestInfo, settings: Settings) -> History:
-    results = [block for block in info.blocks if block.kind == "result"]
-    if not results:
+    trail = info.folded("steps", settings, _NO_TRAIL, partial(_plus, settings))
+    if not trail.results:
         return History()
     newest = newest_results(info)
-    history = History(len(results), results[-1].call_id, any(map(has_failed, newest)))
-    if (breaker := settings.breaker) and (steps := _recent_steps(info.blocks, breaker, settings)):
-        if len({_outcome(step.result)[:_HEAD_CHARACTERS] for step in steps}) < len(steps):  # else no two are alike
-            history.repeats = list(_repeats(steps, len(newest), breaker, settings))
-        history.failing_steps = _failing_steps(steps, breaker.read_only_after)
-    if history.repeats or history.failing_steps:
-        for number, result in enumerate(results, 1):
+    history = History(trail.results, trail.last_step, any(map(has_failed, newest)))
+    if (breaker := settings.breaker) and (steps := list(reversed(trail.steps))):
+        if len(set(map(_HEAD, steps))) < len(steps):  # else no two are alike
+            history.repeats = list(_repeats(steps, trail.results - len(newest), breaker, settings))
+        history.failing_since = _failing_since(steps, breaker.read_only_after)
+    if history.repeats or history.failing_since:
+        for number, result in enumerate([block for block in info.blocks if block.kind == "result"], 1):
             history.numbers.setdefault(result.call_id, []).append(number)
     return history
 
 
-def _recent_steps(blocks: list[Block], breaker: Breaker, settings: Settings) -> list[Step]:
-    """As many as the rules can need, newest first. Polls are left out."""
+def _plus(settings: Settings, trail: _Trail, blocks: list[Block]) -> _Trail:
+    results, turn, last_step, last_block, is_answered = trail[:5]
+    steps, unanswered = list(trail.steps), _by_id(trail.unanswered)
+    for block in blocks:
+        if (kind := block.kind) == "call":
+            if is_answered:
+                turn, is_answered = turn + 1, False
+                unanswered.pop(block.call_id, None)  # some servers give every call the same id
+            unanswered.setdefault(block.call_id, deque()).append(block)
+        elif kind == "result":
+            results, last_step, is_answered = results + 1, block.call_id, True
+            if calls := unanswered.get(last_step):
+                call = calls.popleft()
+                if not (settings.tool(call.tool).polls or is_waiting_command(call.text)):
+                    steps.append(Step(call, block, results, turn, _outcome(block)[:_HEAD_CHARACTERS]))
+        elif kind == "user" and not (last_block and last_block.kind == "result" and last_block.item == block.item):
+            steps, unanswered = [], {}
+        last_block = block
+    needed = _needed(steps, settings.breaker) if settings.breaker else ()
+    return _Trail(results, turn, last_step, last_block, is_answered, (*chain(*unanswered.values()),), needed)
+
+
+def _by_id(calls: Iterable[Block]) -> dict[str, deque[Block]]:
+    found: dict[str, deque[Block]] = {}
+    for call in calls:
+        found.setdefault(call.call_id, deque()).append(call)
+    return found
+
+
+def _needed(steps: list[Step], breaker: Breaker) -> tuple[Step, ...]:
+    """The newest whole turns that fill the window, and are one more than any rule counts."""
+    if len(steps) <= WINDOW_STEPS:
+        return tuple(steps)
     wanted_turns = 1 + max(breaker.in_a_row or 0, breaker.same_error or 0, breaker.read_only_after or 0)
-    steps: list[Step] = []
-    turns = 0
-    for step in _steps_backwards(blocks):
-        if settings.tool(step.call.tool).polls or is_waiting_command(step.call.text):
-            continue
-        if not steps or step.turn != steps[-1].turn:
-            if turns >= wanted_turns and len(steps) >= WINDOW_STEPS:
-                break
-            turns += 1
-        steps.append(step)
-    return steps
+    turns = list(dict.fromkeys(map(_TURN, steps)))
+    oldest = min(turns[-wanted_turns:][0], steps[-WINDOW_STEPS].turn)
+    return tuple(steps[bisect_left(steps, oldest, key=_TURN) :])
 
 
-def _steps_backwards(blocks: list[Block]) -> Iterator[Step]:
-    """Back to the last user message that carries no result."""
-    unpaired: dict[str, list[Block]] = {}  # some servers give every call the same id
-    age, turn, has_calls = 0, 0, False
-    for index in range(len(blocks) - 1, -1, -1):
-        block = blocks[index]
-        kind = block.kind
-        if kind == "result":
-            turn, has_calls = turn + has_calls, False
-            unpaired.setdefault(block.call_id, []).append(block)
-        elif kind == "call":
-            if answers := unpaired.get(block.call_id):
-                yield Step(block, answers.pop(0), age, turn)
-                age, has_calls = age + 1, True
-        elif kind == "user" and not (blocks[index - 1].kind == "result" and blocks[index - 1].item == block.item):
-            return
-
-
-def _repeats(steps: list[Step], new: int, breaker: Breaker, settings: Settings) -> Iterator[Repeat]:
-    """For each rule, the steps that come within one of its limit. The newest `new` steps came with this request."""
+def _repeats(steps: list[Step], old: int, breaker: Breaker, settings: Settings) -> Iterator[Repeat]:
+    """For each rule, the steps that come within one of its limit. Those after number `old` came with this request."""
     rules: list[tuple[int | None, Callable[[int], Iterable[list[Step]]], str]] = [
         (breaker.in_a_row, lambda _: _runs(steps, _is_repeat), f"in a row {_SAME}"),
         (breaker.same_error, lambda _: _runs(steps, _is_same_error), "in a row with the same error"),
@@ -145,7 +170,7 @@ def _repeats(steps: list[Step], new: int, breaker: Breaker, settings: Settings) 
         groups = [_one_for_each_turn(group) for group in find(least) if len(group) >= least]
         for group in sorted(groups, key=len, reverse=True):
             if len(group) >= least:
-                yield Repeat(group[0].call.tool, how, limit, [step.age for step in group], group[0].age < new)
+                yield Repeat(group[0].call.tool, how, limit, [step.number for step in group], group[0].number > old)
 
 
 def _warning_count(limit: int) -> int:
@@ -159,9 +184,9 @@ def _one_for_each_turn(steps: Iterable[Step]) -> list[Step]:
     return list(newest.values())
 
 
-def _failing_steps(steps: list[Step], limit: int | None) -> int:
+def _failing_since(steps: list[Step], limit: int | None) -> int:
     failures = _one_for_each_turn(takewhile(lambda step: has_failed(step.result), steps))
-    return failures[limit - 1].age + 1 if limit and len(failures) >= limit else 0
+    return failures[limit - 1].number if limit and len(failures) >= limit else 0
 
 
 def _runs(steps: list[Step], alike: Callable[[Step, Step], bool]) -> Iterator[list[Step]]:
@@ -183,15 +208,15 @@ def _recurring(steps: list[Step], least: int, settings: Settings) -> Iterator[li
     if groups:
         progress = _progress(steps[:WINDOW_STEPS], settings)
         for group in groups:
-            since = next((age for age in progress if group[0].age < age < group[-1].age), group[-1].age + 1)
-            yield [step for step in group if step.age < since]
+            since = next((number for number in progress if group[-1].number < number < group[0].number), 0)
+            yield [step for step in group if step.number > since]
 
 
 def _progress(steps: list[Step], settings: Settings) -> list[int]:
-    """The ages of the steps that changed something in a new way, newest first."""
+    """The numbers of the steps that changed something in a new way, newest first."""
     changes = [step for step in steps if settings.tool(step.call.tool).side_effects]
     tries = _grouped(changes, lambda step: (step.call.tool, _canonical(step.call.text)))
-    return sorted(alike[-1].age for alike in tries if not has_failed(alike[-1].result))
+    return sorted((alike[-1].number for alike in tries if not has_failed(alike[-1].result)), reverse=True)
 
 
 def _grouped(steps: list[Step], key: Callable[[Step], Hashable]) -> Iterable[list[Step]]:
@@ -213,7 +238,7 @@ def _sketch(step: Step) -> Hashable:
 def _identity(step: Step) -> Hashable:
     # Blocks hold no pixels, and two screenshots after the same scroll are not the same result.
     if step.result.media_tokens:
-        return step.age
+        return step.number
     return step.call.tool, _outcome(step.result), _canonical(step.call.text)
 
 

@@ -1,7 +1,7 @@
 """A budget is one limit of one account, in one unit, with the balance that it applies to."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from proxy.core.accounts import EVERYONE, Account, Balance
@@ -36,15 +36,11 @@ class Budget:
     spent: int
     held: int
     per: Per | None  # None if it lasts as long as its task
+    account: Account = field(init=False)
+    is_rate: bool = field(init=False)  # a rate makes calls wait, and gives no state
 
-    @property
-    def account(self) -> Account:
-        return self.balance.account
-
-    @property
-    def is_rate(self) -> bool:
-        """A rate makes calls wait, and gives no state."""
-        return self.per == "minute"
+    def __post_init__(self) -> None:
+        self.account, self.is_rate = self.balance.account, self.per == "minute"
 
     @property
     def left(self) -> int:
@@ -135,7 +131,8 @@ def budgets_on(balance: Balance, quota: Quota, limit_nanos: int | None) -> list[
 
 
 def left_nanos(budgets: list[Budget]) -> int | None:
-    return least(*[budget.left for budget in budgets if budget.unit == "usd" and not budget.is_rate])
+    lefts = [budget.limit - budget.spent for budget in budgets if budget.unit == "usd" and not budget.is_rate]
+    return min(lefts) if lefts else None
 
 
 def left_in_words(budgets: list[Budget]) -> str:

@@ -20,7 +20,8 @@ _UNPRICED = Tariff(((0, Rates(*[0] * len(Rates._fields))),), prices_output=True,
 class Candidate:
     """One way to run a call."""
 
-    models: list[Model]  # the one that we ask, then any that the provider may call for it
+    model: Model  # that we ask
+    models: list[Model]  # that one, then any that the provider may call for it
     upstream_name: str
     upstream: Upstream
     tariff: Tariff  # of the one that we ask
@@ -28,10 +29,6 @@ class Candidate:
     output_limit: int
     is_fallback: bool = False
     unbounded_worst: WorstCase | None = None  # if the call can cost more than `worst`
-
-    @property
-    def model(self) -> Model:
-        return self.models[0]
 
 
 @dataclass(slots=True)
@@ -105,7 +102,7 @@ class ModelSelector:
         if room is not None and size.tokens + limit > room:
             return too_long(size.tokens + limit, room, "with its output limit, no upstream has room for it")
         worst = worst_case(tariffs, info, most_input)
-        candidate = Candidate(models, upstream_name, upstream, tariffs[0], worst, limit)
+        candidate = Candidate(models[0], models, upstream_name, upstream, tariffs[0], worst, limit)
         # Another call can add to a stored conversation before this one runs.
         is_open = policy_input.has_hidden_input or size.has_hosted_work or info.conversation_id
         if is_open or upstream.dialect.reasons_past_limit(name):

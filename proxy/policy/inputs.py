@@ -105,10 +105,10 @@ def is_heavy(info: RequestInfo, payer: Payer, step: str, settings: Settings) -> 
 def count(policy_input: PolicyInput, settings: Settings) -> None:
     """Replaces the bound with a count of tokens, and plans each trim that a state may ask for."""
     info, payer = policy_input.info, policy_input.payer
-    policy_input.size, counts = size.count(policy_input.size, info)
+    policy_input.size = size.count(policy_input.size, info)
     if known := policy_input.known:
-        known.new_size, _ = size.count(known.new_size, known.new_part)
+        known.new_size = size.count(known.new_size, known.new_part)
     for limit in {rule.trim_to_tokens for rule in settings.terms(payer.team, payer.agent).policy.rules.values()}:
         if limit:
             is_whole = info.choices and not info.continues  # stored context is not ours to cut
-            policy_input.trims[limit] = plan_trim(info, counts, limit, settings) if is_whole else None
+            policy_input.trims[limit] = plan_trim(info, limit, settings) if is_whole else None

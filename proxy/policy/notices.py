@@ -4,10 +4,8 @@ A notice stays where it was put. If it moved or vanished, the next turn would lo
 and reasoning that the model signed after it would no longer match.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from operator import attrgetter
 
 from proxy.core.request import Notice, RequestInfo, Trim
 from proxy.core.text import fingerprint
@@ -81,8 +79,7 @@ def _place(info: RequestInfo) -> int | None:
 
 
 def _mark(info: RequestInfo, item: int) -> str:
-    index = bisect_left(info.blocks, item, key=attrgetter("item"))
-    if index == len(info.blocks) or (block := info.blocks[index]).item != item:
+    if not (blocks := info.blocks_from(item)) or (block := blocks[0]).item != item:
         return ""
     return fingerprint(f"{block.kind} {block.call_id or block.text[:MARKED_CHARACTERS]}")
 

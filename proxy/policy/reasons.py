@@ -36,7 +36,11 @@ class Reason(NamedTuple):
 
 
 def actions(reasons: Iterable[Reason]) -> list[str]:
-    return list(dict.fromkeys([reason.cause.action for reason in reasons if reason.cause.action]))
+    found = []
+    for cause, _ in reasons:
+        if cause.action and cause.action not in found:
+            found.append(cause.action)
+    return found
 
 
 def sentence(reasons: Iterable[Reason]) -> str:

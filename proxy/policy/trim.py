@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from proxy.core.request import PREAMBLE, Block, RequestInfo, Trim
 from proxy.metering import tokens
-from proxy.metering.size import FRAMING_TOKENS
+from proxy.metering.size import FRAMING_TOKENS, count_blocks
 from proxy.settings.schema import Settings
 
 # Shares of the room that the limit leaves beside the opening, which is never cut.
@@ -31,8 +31,8 @@ class _Turn:
     has_user_message: bool = False  # clients put reminders beside results; this is text that came alone
 
 
-def plan_trim(info: RequestInfo, counts: list[int], limit: int, settings: Settings) -> Trim | None:
-    if sum(counts) <= limit:
+def plan_trim(info: RequestInfo, limit: int, settings: Settings) -> Trim | None:
+    if sum(counts := count_blocks(info)) <= limit:
         return None
     opening, *turns = _split(info.blocks, counts, settings)
     history = _History(opening, limit)

@@ -8,23 +8,26 @@ from proxy.protocols.body import Json
 from proxy.protocols.fields import MAX_COUNT, count_at, is_negative, name_at, object_at, text_at
 
 TICKS_PER_USD = 10**10  # xAI's unit of money
+_CACHED_KEYS = frozenset(("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"))
+_HOSTED_TOOL_KEYS = frozenset(("server_tool_use", "server_tool_use_details", "server_side_tool_usage_details"))
 
 
 def read_usage(reply: Json, response_info: ResponseInfo, input_name: str, output_name: str) -> bool:
     """Returns whether the reply had any. Its fields are `<name>_tokens` and `<name>_tokens_details`."""
     response_info.tier = name_at(reply, "service_tier") or response_info.tier
     usage = object_at(reply, "usage") or object_at(object_at(reply, "x_groq"), "usage")
-    input_tokens, output_tokens = count_at(usage, f"{input_name}_tokens"), count_at(usage, f"{output_name}_tokens")
-    response_info.has_negative_usage |= is_negative(usage, f"{input_name}_tokens", f"{output_name}_tokens")
-    if not (input_tokens or output_tokens):
-        return False
-    details = object_at(usage, f"{input_name}_tokens_details")
-    aliases = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
-    cached = count_at(details, "cached_tokens") or max(count_at(usage, alias) for alias in aliases)
+    input_key, output_key = f"{input_name}_tokens", f"{output_name}_tokens"
+    input_tokens, output_tokens = count_at(usage, input_key), count_at(usage, output_key)
+    if not (input_tokens and output_tokens):
+        response_info.has_negative_usage |= is_negative(usage, input_key, output_key)
+        if not (input_tokens or output_tokens):
+            return False
+    details, output_details = object_at(usage, f"{input_key}_details"), object_at(usage, f"{output_key}_details")
+    cached = count_at(details, "cached_tokens")
+    for alias in usage.keys() & _CACHED_KEYS if not cached else ():
+        cached = max(cached, count_at(usage, alias))
     written = count_at(details, "cache_write_tokens") or count_at(usage, "cache_creation_input_tokens")
-    audio = count_at(details, "audio_tokens")
-    output_details = object_at(usage, f"{output_name}_tokens_details")
-    reasoning = count_at(output_details, "reasoning_tokens")
+    audio, reasoning = count_at(details, "audio_tokens"), count_at(output_details, "reasoning_tokens")
 
     # The total may hold tokens that neither count does: cached input, audio input, or else unseen reasoning.
     unlisted = max(0, count_at(usage, "total_tokens") - input_tokens - output_tokens)
@@ -48,13 +51,16 @@ def read_usage(reply: Json, response_info: ResponseInfo, input_name: str, output
             model=text_at(reply, "model"),
         )
     ]
-    _read_hosted_tools(usage, object_at(reply, "tool_usage"), response_info)
+    if "tool_usage" in reply or not _HOSTED_TOOL_KEYS.isdisjoint(usage):
+        _read_hosted_tools(usage, object_at(reply, "tool_usage"), response_info)
     read_cost(usage, response_info)
     return True
 
 
 def read_cost(usage: Json, response_info: ResponseInfo) -> None:
     """Read the provider's own figure, as OpenRouter, Perplexity and xAI write it."""
+    if "cost" not in usage and "cost_in_usd_ticks" not in usage:
+        return
     parts = [object_at(usage, "cost").get("total_cost", usage.get("cost"))]
     if usage.get("is_byok"):  # then `cost` is only OpenRouter's fee, and the model's host sends its own bill
         parts.append(object_at(usage, "cost_details").get("upstream_inference_cost"))

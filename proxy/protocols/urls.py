@@ -1,6 +1,7 @@
 """What a request's URL and headers say about its format, before its body is read."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import unquote
 
 from proxy.core.refusal import invalid
@@ -69,6 +70,7 @@ def speaks(maker: Protocol, dialect_name: str) -> bool:
     return dialect_name in NATIVE_DIALECTS[maker] or dialect_name == "generic"
 
 
+@lru_cache(256)
 def target_of(method: str, path: str, query: str, model: str, content_type: str) -> Target:
     if ".." in model.replace("\\", "/").split("/"):  # an upstream might resolve it to another route
         raise invalid("A model's name in a URL may not have `..` as a part.")

@@ -199,4 +199,8 @@ class Settings(Section):
 
 def least(*limits: int | None) -> int | None:
     """The tightest of some limits, where None is unlimited."""
-    return min([limit for limit in limits if limit is not None], default=None)
+    tightest = None
+    for limit in limits:
+        if limit is not None and (tightest is None or limit < tightest):
+            tightest = limit
+    return tightest

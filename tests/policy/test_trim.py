@@ -27,7 +27,7 @@ def words(count):
 def trim(protocol, body, limit):
     """The plan, and the `RequestInfo` of the trimmed request."""
     info = facts_of(protocol, body)
-    plan = plan_trim(info, count_blocks(info), limit, SETTINGS)
+    plan = plan_trim(info, limit, SETTINGS)
     sent = PROTOCOLS[protocol].edit(Body(json.dumps(body).encode()), info, Edits(trim=plan), DIALECTS["generic"])
     return plan, facts_of(protocol, json.loads(sent))
 

@@ -41,7 +41,7 @@ def any_edits(draw, info):
         drop_params=draw(st.sampled_from([(), ("temperature", "top_p")])),
         forbidden_tools=forbidden - set(info.forced_tools[:1]),  # policy refuses a call that forces a forbidden tool
         notices=draw(st.sampled_from([[], notices.with_new([], info, NOTICE, [], "", frozenset()) or []])),
-        trim=trim_to and plan_trim(info, counts, trim_to, SETTINGS),
+        trim=trim_to and plan_trim(info, trim_to, SETTINGS),
         prefix_was_edited=draw(st.booleans()),
     )
 

@@ -60,4 +60,4 @@ def sizes(protocol, request):
     """The size of a request by its bytes, and by a count."""
     info = protocol.read(Body(json.dumps(request, separators=(",", ":"), ensure_ascii=False).encode()))
     bound = size.bound(info)
-    return bound, size.count(bound, info)[0]
+    return bound, size.count(bound, info)

@@ -55,7 +55,7 @@ class ChatRequest(ConversationProtocol):
             info.blocks += [_call_block(index, call) for call in calls_of(item)]
         if len(item) > 2 or "content" not in item or "role" not in item:
             add_unread(block, item, "content", *(_call_keys(item) if kind == "assistant" else ()))
-            info.provider_bound |= any(item.get(key) for key in _SEALED_KEYS)
+            info.provider_bound |= any(map(item.get, _SEALED_KEYS))
         if item.get("audio"):
             info.audio = True
             info.hidden.append("audio given by reference")
@@ -91,12 +91,12 @@ def called_name(call: Json) -> str:
 
 
 def _call_block(index: int, call: Json) -> Block:
-    arguments = _called(call).get("arguments", _called(call).get("input"))
-    name = called_name(call)
-    text = arguments if type(arguments) is str else to_plain_json(arguments)
-    block, called = Block("call", index, text, name_at(call, "id") or name, name), _called(call)
-    add_unread(block, call, *(key for key in ("function", "custom") if call.get(key) is called))
-    return add_unread(block, called, *name_key(called), "arguments" if "arguments" in called else "input")
+    called = _called(call)
+    name, key = name_at(called, "name"), "arguments" if "arguments" in called else "input"
+    text = arguments if type(arguments := called.get(key)) is str else to_plain_json(arguments)
+    block = Block("call", index, text, name_at(call, "id") or name, name)
+    add_unread(block, call, *[key for key in ("function", "custom") if call.get(key) is called])
+    return add_unread(block, called, *name_key(called), key)
 
 
 def answered_id(message: Json) -> str:
