@@ -49,12 +49,14 @@ def serve(
     gc.set_threshold(YOUNG_OBJECTS)  # reference counts free a call's objects, so collect less often
     from proxy.app import Options
     from proxy.auth.callers import Access
+    from proxy.cli.allocator import keep_freed_memory
     from proxy.settings.loader import PACKAGED_FILE
     from proxy.telemetry.log import configure
     from proxy.web.listener import raise_file_limit
 
     configure(log_level)
     raise_file_limit()
+    keep_freed_memory()
     admin, metrics = (os.environ.get(f"SPENDGATE_{name}_KEY", "").strip() or None for name in ("ADMIN", "METRICS"))
     access = Access(admin_key=admin, metrics_key=metrics)
     run_proxy(_serve(Options(config or PACKAGED_FILE, ledger or default_ledger(), host, port, allow_keyless, access)))

@@ -12,7 +12,7 @@ from itertools import repeat, takewhile
 from operator import is_, itemgetter
 from typing import Any, NamedTuple, NoReturn
 
-from xxhash import xxh3_128_intdigest
+from xxhash import xxh3_128, xxh3_128_intdigest
 
 from proxy.core.refusal import RefusedError, invalid
 from proxy.protocols.target import NO_TARGET
@@ -59,7 +59,7 @@ class Bookmark(NamedTuple):
     """A place near the end of a history. The next turn is the same up to there, so parsing can resume there."""
 
     length: int  # of the body so far, up to the end of an item
-    digest: int  # of those bytes, which are not kept
+    digest: xxh3_128  # of those bytes, which are not kept
     fields: Json  # the members before the history
     spans: dict[str, slice]
     key: str  # the key of the history, which starts at byte `start`
@@ -69,7 +69,12 @@ class Bookmark(NamedTuple):
     later: dict[str, Member]  # the lists after the history
 
     def begins(self, raw: bytes) -> bool:
-        return len(raw) > self.length and _digest(raw, 0, self.length) == self.digest
+        return len(raw) > self.length and _digest(raw, 0, self.length) == self.digest.intdigest()
+
+    def digest_up_to(self, raw: bytes, length: int) -> xxh3_128:
+        digest = self.digest.copy()
+        digest.update(memoryview(raw)[self.length : length])
+        return digest
 
 
 def _digest(raw: bytes, start: int, stop: int) -> int:
@@ -206,10 +211,11 @@ class Body:
         marked = text.find('"cache_control"', ends[-MARKED_ITEMS - 1 :][0], ends[-1])
         settled = len(ends) - 1 if marked < 0 else bisect(ends, marked) - 1
         if settled and type(items[known + settled - 1]) is dict:  # a number could have more digits next time
-            length, places = rest.offset(ends[settled]), self.bookmark.places if self.bookmark else ()
+            length, earlier = rest.offset(ends[settled]), self.bookmark
+            places = earlier.places if earlier else ()
             self.bookmark = Bookmark(
                 length,
-                _digest(self.raw, 0, length),
+                earlier.digest_up_to(self.raw, length) if earlier else xxh3_128(memoryview(self.raw)[:length], _SEED),
                 dict(self.fields),
                 dict(self._spans),
                 key,
