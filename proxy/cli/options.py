@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from platformdirs import user_data_path
 
 from proxy.core.money import parse_nanos, parse_signed_nanos
 
@@ -48,4 +47,6 @@ def _parsed(parse: Callable[[str], int], text: str) -> int:
 
 
 def default_ledger() -> str:
+    from platformdirs import user_data_path
+
     return str(user_data_path("spendgate") / "ledger.db")

@@ -1,13 +1,14 @@
 """The quota file's `routes`: a rule's own answer, a small model, or a large one after a failure."""
 
-from typing import NamedTuple
-
-import regex
+from typing import TYPE_CHECKING, NamedTuple
 
 from proxy.core.request import RequestInfo
 from proxy.settings.behaviour import Route
 from proxy.settings.schema import Settings
 from proxy.settings.values import matches
+
+if TYPE_CHECKING:
+    import regex
 
 # A pattern does not match a longer text, or a text that takes it longer to search.
 MAX_MATCHED_CHARACTERS = 4096
@@ -40,8 +41,10 @@ def step_key(agent: str, step: str) -> str:
     return step or agent
 
 
-def _search(pattern: str, info: RequestInfo) -> regex.Match[str] | None:
+def _search(pattern: str, info: RequestInfo) -> "regex.Match[str] | None":
     """Unlike `re`, the `regex` package has a time-out, and lets other threads run while it searches."""
+    import regex  # most quota files have no pattern
+
     text = next((block.text for block in reversed(info.blocks) if block.kind == "user"), "")
     if len(text) > MAX_MATCHED_CHARACTERS:
         return None

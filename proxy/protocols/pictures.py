@@ -7,8 +7,6 @@ import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-import imagesize  # type: ignore[import-untyped]
-
 from proxy.core.request import Picture
 
 USUAL_TOKENS = 1600  # the estimate for a model whose rule is not known
@@ -27,6 +25,8 @@ def dimensions(data: str) -> tuple[int, int] | None:
         header = base64.b64decode("".join(data[start : start + HEADER_CHARACTERS].split()) + "==")
     except ValueError:
         return None
+    import imagesize  # type: ignore[import-untyped]  # most processes never see a picture
+
     width, height = imagesize.get(io.BytesIO(header), exif_rotation=False)
     return (width, height) if width > 0 and height > 0 else None
 

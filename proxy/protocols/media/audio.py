@@ -3,8 +3,6 @@
 import io
 import math
 
-from tinytag import TinyTag, TinyTagException
-
 from proxy.core.refusal import invalid
 from proxy.core.request import Block, RequestInfo
 from proxy.core.response import ResponseInfo, Usage
@@ -107,12 +105,14 @@ class _LimitedFile(io.BytesIO):
     def read(self, size: int | None = -1) -> bytes:
         self._reads += 1
         if self._reads > MAX_HEADER_READS:
-            raise TinyTagException("too many reads")
+            raise ValueError("too many reads")
         return super().read(size)
 
 
 def _length_of(audio: bytes) -> float | None:
     """Return the length in seconds, unless the header gives none or the file is too large for it."""
+    from tinytag import TinyTag, TinyTagException  # most processes never see a sound
+
     if any(audio.startswith(start) and audio.find(start, 1) > 0 for start in _STREAM_STARTS):
         return None
     try:
