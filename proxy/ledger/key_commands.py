@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from proxy.core.keys import Actor, Key
-from proxy.ledger.db.tables import KEYS, in_steps
+from proxy.ledger.db.database import in_steps
+from proxy.ledger.db.tables import KEYS
 from proxy.ledger.task_commands import audit
 from proxy.ledger.transaction import Transaction
 

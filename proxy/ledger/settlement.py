@@ -7,8 +7,8 @@ from typing import NamedTuple
 from proxy.core.events import Event
 from proxy.core.records import Call, Hold, RuleSet, ToolCall, ToolResult
 from proxy.core.snapshot import BudgetSnapshot
-from proxy.ledger.db.database import Database, Row
-from proxy.ledger.db.tables import CALLS, HOLDS, RULE_SETS, TOOL_CALLS, in_steps
+from proxy.ledger.db.database import Database, Row, in_steps
+from proxy.ledger.db.tables import CALLS, HOLDS, RULE_SETS, TOOL_CALLS
 from proxy.ledger.transaction import Transaction
 
 _SAME_CALL = "team = column1 AND task = column2 AND id = column3"

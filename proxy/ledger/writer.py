@@ -51,20 +51,20 @@ class Writer:
 
     @contextmanager
     def _transaction(self, reuses_rows: bool) -> Iterator[Transaction]:
-        """Only a transaction that changes tasks and balances by no SQL of its own may reuse them."""
+        """One that hands its tasks or balances to another thread must have its own, and so may not reuse rows."""
         recent, self._recent = self._recent, Recent()  # it is put back only after a commit
         try:
             with self.db.transaction(write=True):
-                calendar = self._calendar()
-                if not reuses_rows or self.db.others_may_have_written() or not recent.suits(calendar):
-                    recent = Recent(calendar)
-                tx = Transaction(self.db, calendar, self._clock(), self._lease, recent)
+                calendar, now_ms = self._calendar(), self._clock()
+                recent = (Recent() if self.db.others_may_have_written() else recent).for_next(calendar, now_ms)
+                rows = recent if reuses_rows else Recent()
+                tx = Transaction(self.db, calendar, now_ms, self._lease, rows)
                 yield tx
                 tx.save()
         except UnavailableError:
             self._renewed_at, self.upkeep_due_at = -math.inf, 0
             raise
-        if reuses_rows:
+        if reuses_rows or rows.is_empty:
             self._recent = recent
 
     def commit(self, settlements: list[Settlement], admissions: list[AdmissionRequest[Any]]) -> Committed:

@@ -18,9 +18,9 @@ async def total_forever(services: Services) -> None:
     """Keeps the hourly totals close behind the calls."""
     await asyncio.sleep(IDLE_SECONDS)
     while True:
-        due = []
+        due, teams = [], len(services.settings.teams)
         with suppress(RefusedError):
-            due = await services.ledger.report(lambda db: hourly.due_batches(db, services.clock()))
+            due = await services.ledger.report(partial(hourly.due_batches, now_ms=services.clock(), teams=teams))
             for batch in due:
                 await services.ledger.write(batch.add)
         await asyncio.sleep(0 if due else IDLE_SECONDS)

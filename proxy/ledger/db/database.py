@@ -4,12 +4,24 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, ClassVar
+from functools import lru_cache
+from itertools import chain
+from typing import Any, ClassVar, NamedTuple
 
 from proxy.core.refusal import RefusedError
 
 Row = tuple[Any, ...]
 LOCK_WAIT_SECONDS = 3
+ROWS_PER_STATEMENT = 32  # more would save round trips, but each size is another statement to cache
+
+
+class Insert(NamedTuple):
+    """Where rows go."""
+
+    table: str
+    columns: str  # with commas between them
+    types: tuple[type, ...]  # of each column: `int`, `bool` or `str`
+    on_conflict: str = ""
 
 
 class LedgerError(Exception):
@@ -49,10 +61,6 @@ class Database(ABC):
         finally:
             self._busy_since = None
 
-    def others_may_have_written(self) -> bool:
-        """Since this was last asked. Ask it under the write lock."""
-        return True
-
     def interrupt_after(self, seconds: float) -> None:
         """From another thread: makes a transaction that has lasted this long fail."""
         if (since := self._busy_since) is not None and time.monotonic() - since >= seconds:
@@ -62,6 +70,14 @@ class Database(ABC):
     @abstractmethod
     def run(self, sql: str, values: Sequence[object] = ()) -> list[Row]:
         """Each `?` takes a value."""
+
+    @abstractmethod
+    def insert(self, into: Insert, rows: Sequence[Row]) -> None:
+        """If it fails, some of the rows may be there until the transaction is rolled back."""
+
+    @abstractmethod
+    def others_may_have_written(self) -> bool:
+        """Since this connection's last write transaction. Ask it once in each of those."""
 
     @abstractmethod
     def define(self, statement: str) -> None:
@@ -86,6 +102,18 @@ class Database(ABC):
 
     @abstractmethod
     def _interrupt(self) -> None: ...
+
+
+def in_steps(rows: Sequence[Row], size: int = ROWS_PER_STATEMENT) -> Iterator[tuple[str, list[object]]]:
+    """`(?, ?), (?, ?)` and its values, for as many statements as the rows need."""
+    for start in range(0, len(rows), size):
+        step = rows[start : start + size]
+        yield _marks(len(step), len(step[0])), list(chain.from_iterable(step))
+
+
+@lru_cache(1024)
+def _marks(rows: int, columns: int) -> str:
+    return ",".join([f"({','.join('?' * columns)})"] * rows)
 
 
 def cases_of(character: str) -> str:

@@ -1,6 +1,7 @@
 """The ledger on a server that replicas share."""
 
 import itertools
+import json
 import re
 import socket
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from psycopg.types.numeric import Int8BinaryDumper, IntLoader
 from proxy.ledger.db.database import (
     LOCK_WAIT_SECONDS,
     Database,
+    Insert,
     LedgerError,
     LockedError,
     Row,
@@ -44,7 +46,7 @@ _BEGIN_WRITING = f"""
     SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';
     SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
     SET LOCAL jit = off;
-    SELECT pg_advisory_xact_lock({_LOCK})
+    SELECT txid_current() FROM pg_advisory_xact_lock({_LOCK})
 """
 # Compiling a report's query takes longer than running it. With the usual 4 MB, its sums would spill to disk.
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; SET LOCAL work_mem = '32MB'"
@@ -54,6 +56,8 @@ _SPELLINGS = {
     " WITHOUT ROWID": "",
     " TEXT": ' TEXT COLLATE "C"',
 }
+_FROM_JSON = {str: "item->>{}", int: "(item->>{})::bigint", bool: "(item->>{})::boolean::int"}
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 class Postgres(Database):
@@ -64,17 +68,28 @@ class Postgres(Database):
         self._url = url
         self._connection: psycopg.Connection[Row] | None = None
         self._socket: socket.socket | None = None  # the connection's, for `_interrupt`
+        self._transaction_id = self._previous_id = 0  # of the connection's last two write transactions
 
     def run(self, sql: str, values: Sequence[object] = ()) -> list[Row]:
         numbers = [int(value) if type(value) is bool else value for value in values]
         try:
             cursor = (self._connection or self._connect()).execute(_numbered(sql), numbers or None)
+            while cursor.nextset():  # of several statements, the last gives the rows
+                pass
             return cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             if isinstance(error, _OUR_FAULTS) and not isinstance(error, _SETUP_FAULTS):
                 raise
             kind = LockedError if isinstance(error, psycopg.errors.LockNotAvailable) else UnavailableError
             raise kind(f"{self.name}: {' '.join(str(error).splitlines()[:1])}") from None
+
+    def insert(self, into: Insert, rows: Sequence[Row]) -> None:
+        # The rows go as one parameter, since psycopg takes several times as long to adapt a value as JSON does.
+        self.run(_insert_from_json(into), [_to_json(rows)])
+
+    def others_may_have_written(self) -> bool:
+        """The server gives the next id to each transaction that writes, in any of its databases."""
+        return self._transaction_id != self._previous_id + 1
 
     def define(self, statement: str) -> None:
         for theirs, ours in _SPELLINGS.items():
@@ -96,16 +111,19 @@ class Postgres(Database):
             self._connection.close()
             self._socket.close()
         self._connection = self._socket = None
+        self._transaction_id = 0
 
     def _begin(self, write: bool) -> None:
         begin, was_connected = _BEGIN_WRITING if write else _BEGIN_READING, self._connection is not None
         try:
-            self.run(begin)
+            rows = self.run(begin)
         except UnavailableError:
             if not (was_connected and self._busy_since and self._connection and self._connection.broken):
                 raise
             self.close()  # it broke while idle, and the server may be back
-            self.run(begin)
+            rows = self.run(begin)
+        if write:
+            self._previous_id, self._transaction_id = self._transaction_id, rows[0][0]
 
     def _interrupt(self) -> None:
         # A frozen server, or a pooler in front of a dead one, keeps the connection open and ignores a cancel request.
@@ -139,6 +157,13 @@ def _name_of(url: str) -> str:
     if "@" in host + port + database:  # the rest of a password, which errors would repeat
         raise LedgerError(_BAD_URL)
     return f"postgresql://{host}{f':{port}' if port else ''}/{database}"
+
+
+@lru_cache(64)
+def _insert_from_json(into: Insert) -> str:
+    values = ", ".join(_FROM_JSON[kind].format(index) for index, kind in enumerate(into.types))
+    rows = f"SELECT {values} FROM jsonb_array_elements(?::jsonb) AS item"
+    return f"INSERT INTO {into.table} ({into.columns}) {rows} {into.on_conflict}"
 
 
 @lru_cache(1024)

@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from proxy.ledger.db.database import LOCK_WAIT_SECONDS, Database, LockedError, Row, UnavailableError, cases_of
+from proxy.ledger.db.database import (
+    LOCK_WAIT_SECONDS,
+    Database,
+    Insert,
+    LockedError,
+    Row,
+    UnavailableError,
+    cases_of,
+    in_steps,
+)
 
 KEPT_LOG_BYTES = 64 << 20  # the log grows for as long as a report reads, and is then cut back to this
 CHECKPOINT_PAGES = 4000  # busy pages change many times between checkpoints, and are copied once
@@ -19,6 +28,7 @@ class Sqlite(Database):
         self.name = str(path)
         self._path = path
         self._data_version: list[Row] = []
+        self._temp_store = ""
         self._connection: sqlite3.Connection | None = None
 
     def run(self, sql: str, values: Sequence[object] = ()) -> list[Row]:
@@ -33,6 +43,11 @@ class Sqlite(Database):
             kind = LockedError if cause.startswith("SQLITE_BUSY") else UnavailableError
             raise kind(f"{self.name}: {error}") from None
 
+    def insert(self, into: Insert, rows: Sequence[Row]) -> None:
+        # With OR FAIL, SQLite need not copy each page that it changes in order to undo this one statement.
+        for marks, values in in_steps(rows):
+            self.run(f"INSERT OR FAIL INTO {into.table} ({into.columns}) VALUES {marks} {into.on_conflict}", values)
+
     def others_may_have_written(self) -> bool:
         earlier, self._data_version = self._data_version, self.run("PRAGMA data_version")
         return earlier != self._data_version
@@ -45,15 +60,23 @@ class Sqlite(Database):
         return f"{column} GLOB ?", [f"*{pattern}*"]
 
     def allow_long_transaction(self) -> None:
-        """SQLite has no such limits."""
+        """SQLite has no time limits, but what such a transaction sorts may not fit in memory."""
+        self._set_temp_store("FILE")
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
-        self._connection, self._data_version = None, []
+        self._connection, self._data_version, self._temp_store = None, [], ""
 
     def _begin(self, write: bool) -> None:
+        # An upsert copies each page that it changes to a temporary store. A report's sorts are too large for memory.
+        self._set_temp_store("MEMORY" if write else "FILE")
         self.run("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def _set_temp_store(self, place: str) -> None:
+        if place != self._temp_store:
+            self.run(f"PRAGMA temp_store = {place}")
+            self._temp_store = place
 
     def _interrupt(self) -> None:
         if connection := self._connection:

@@ -1,9 +1,7 @@
 """Records to rows and back. A record's fields are its table's columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from functools import lru_cache
-from itertools import chain
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -13,21 +11,17 @@ from proxy.core.periods import Period
 from proxy.core.records import Adjustment, AuditEntry, Call, Hold, RuleSet, ToolCall
 from proxy.core.stored import from_json, to_json
 from proxy.core.tasks import Memory, Task
-from proxy.ledger.db.database import Database, Row
+from proxy.ledger.db.database import Database, Insert, Row, in_steps
 
 R = TypeVar("R")
-ROWS_PER_STATEMENT = 32  # more would save round trips, but each size is another statement to cache
 
 
 def _names(record: Any) -> list[str]:
     return [field.name for field in fields(record)]
 
 
-def in_steps(rows: Sequence[Row], size: int = ROWS_PER_STATEMENT) -> Iterator[tuple[str, list[object]]]:
-    """`(?, ?), (?, ?)` and its values, for as many statements as the rows need."""
-    for start in range(0, len(rows), size):
-        step = rows[start : start + size]
-        yield _marks(len(step), len(step[0])), list(chain.from_iterable(step))
+def _stored_type(hint: object) -> type:
+    return next((kind for kind in (bool, int) if hint in (kind, kind | None)), str)
 
 
 def matching(db: Database, columns: str, table: str, condition: str, keys: Sequence[Row], *more: object) -> list[Row]:
@@ -39,21 +33,19 @@ def matching(db: Database, columns: str, table: str, condition: str, keys: Seque
     return rows
 
 
-@lru_cache(1024)
-def _marks(rows: int, columns: int) -> str:
-    return ",".join([f"({','.join('?' * columns)})"] * rows)
-
-
 class Table(Generic[R]):
-    def __init__(self, name: str, record: type[R], key: Sequence[str] = (), columns: Sequence[str] = ()) -> None:
-        """With a `key`, writing a row that exists replaces it."""
+    def __init__(
+        self, name: str, record: type[R], key: Sequence[str] = (), columns: Mapping[str, object] | None = None
+    ) -> None:
+        """With a `key`, writing a row that exists replaces it. `columns` are names with their type hints."""
         self.name = name
         self._record = record
         self._values = attrgetter(*_names(record))
-        columns = columns or _names(record)
+        columns = columns or record.__annotations__
         self.columns = ", ".join(columns)
         changes = ", ".join(f"{column} = excluded.{column}" for column in columns if column not in key)
-        self._on_conflict = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}" if key else ""
+        on_conflict = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}" if key else ""
+        self._into = Insert(name, self.columns, tuple(map(_stored_type, columns.values())), on_conflict)
 
     def row(self, record: R) -> Row:
         row: Row = self._values(record)
@@ -66,16 +58,25 @@ class Table(Generic[R]):
         return [self.record(row) for row in db.run(f"SELECT {self.columns} FROM {self.name} {rest}", values)]
 
     def write(self, db: Database, records: Sequence[R]) -> None:
-        self.write_rows(db, [self.row(record) for record in records])
+        if records:
+            db.insert(self._into, list(map(self.row, records)))
 
     def write_rows(self, db: Database, rows: Sequence[Row]) -> None:
-        for marks, values in in_steps(rows):
-            db.run(f"INSERT INTO {self.name} ({self.columns}) VALUES {marks} {self._on_conflict}", values)
+        if rows:
+            db.insert(self._into, rows)
 
 
 class _Balances(Table[Balance]):
+    def __init__(self) -> None:
+        _account, _period, *amounts = _names(Balance)
+        columns = Account.__annotations__ | Period.__annotations__
+        columns |= {name: Balance.__annotations__[name] for name in amounts}
+        super().__init__("balances", Balance, ("team", "task", "scope", "id", "ends_at_ms", "starts_at_ms"), columns)
+        self._values = attrgetter(*amounts)
+
     def row(self, record: Balance) -> Row:
-        return (*record.account, *record.period, *self._values(record)[2:])
+        row: Row = record.account + record.period + self._values(record)
+        return row
 
     def record(self, row: Row) -> Balance:
         return Balance(Account(*row[:4]), Period(*row[4:6]), *row[6:])
@@ -96,8 +97,7 @@ class _Tasks(Table[Task]):
 
 
 _NO_MEMORY = Memory()
-_BALANCE_KEY = ("team", "task", "scope", "id", "ends_at_ms", "starts_at_ms")
-BALANCES = _Balances("balances", Balance, _BALANCE_KEY, (*Account._fields, *Period._fields, *_names(Balance)[2:]))
+BALANCES = _Balances()
 SAME_ACCOUNT = "scope = column1 AND team = column2 AND id = column3 AND task = column4"  # for `matching`
 TASKS = _Tasks()
 KEYS = Table("keys", Key, key=("id",))

@@ -6,17 +6,17 @@ Summing trails behind the calls and is no part of settling them. `totals` reads 
 from dataclasses import dataclass
 
 from proxy.core.periods import HOUR_MS
-from proxy.ledger.db.database import Database, Row
-from proxy.ledger.db.tables import in_steps
+from proxy.ledger.db.database import Database, Insert, Row
 from proxy.ledger.queries.selection import Grouping
 from proxy.ledger.queries.sources import CALLS, MAIN_MEASURES, TOOL_CALLS, Source
 from proxy.ledger.transaction import Transaction
 
 SUMMED_AT_ONCE = 2000
+TEAMS_PER_RUN, MAX_RUNS = 200, 5  # see `due_batches`
 SUMMED = (CALLS, TOOL_CALLS)  # adjustments are few
 
 NAME_COLUMNS = ("name", "detail", "subdetail")
-_KEY = ("kind", "at_ms", "team", *NAME_COLUMNS)
+_KEY: dict[str, type] = {"kind": str, "at_ms": int, "team": str} | dict.fromkeys(NAME_COLUMNS, str)
 
 # Each kind of total is kept by hour, team and these, in its `NAME_COLUMNS`. Those with the fewest rows are first.
 KINDS: dict[str, tuple[Grouping, ...]] = {
@@ -29,6 +29,8 @@ KINDS: dict[str, tuple[Grouping, ...]] = {
     "task": ("task", "user"),
     "model_task": ("model", "task", "user"),
 }
+_OF_MANY_NAMES = ["user", "task", "model_task"]
+_OF_FEW_NAMES = [kind for kind in KINDS if kind not in _OF_MANY_NAMES]
 
 
 def keeps(kind: str, measure: str) -> bool:
@@ -63,41 +65,50 @@ class Batch:
         db.run(claim, [f"{self.source.table} {self.kind}", self.last, self.last])
         names = _measures(self.source, self.kind)
         additions = ", ".join(f"{name} = totals.{name} + excluded.{name}" for name in names)
-        for marks, values in in_steps([row[: len(_KEY) + len(names)] for row in self.rows]):
-            db.run(
-                f"INSERT INTO totals ({', '.join([*_KEY, *names])}) VALUES {marks}"
-                f" ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET {additions}",
-                values,
-            )
+        on_conflict = f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET {additions}"
+        into = Insert("totals", ", ".join([*_KEY, *names]), (*_KEY.values(), *[int] * len(names)), on_conflict)
+        db.insert(into, [row[: len(into.types)] for row in self.rows])
 
 
-def due_batches(db: Database, now_ms: int) -> list[Batch]:
-    """Empty until enough records have gathered. Kinds that have fallen behind the others come first."""
-    due = []
-    for source in SUMMED:
-        marks = {kind: mark(db, source, kind) for kind in KINDS}
-        after = min(marks.values())
-        ahead = min((seq for seq in marks.values() if seq > after), default=None)
-        if last := ahead or _end_of_final_run(db, source, after, now_ms):
-            rows = _sums(db, source, after, last)
-            behind = [kind for kind in KINDS if marks[kind] == after]
-            due += [Batch(source, kind, after, last, [row for row in rows if row[0] == kind]) for kind in behind]
-    return due
+def due_batches(db: Database, now_ms: int, teams: int = 1) -> list[Batch]:
+    """Empty until enough records have gathered.
+
+    A kind with few names has about a row for each team, however long the run. So with many teams its runs are longer.
+    """
+    runs = min(1 + teams // TEAMS_PER_RUN, MAX_RUNS)
+    return [
+        batch
+        for source in SUMMED
+        for kinds, length in ((_OF_FEW_NAMES, runs * SUMMED_AT_ONCE), (_OF_MANY_NAMES, SUMMED_AT_ONCE))
+        for batch in _next_batches(db, source, kinds, length, now_ms)
+    ]
 
 
-def _end_of_final_run(db: Database, source: Source, after: int, now_ms: int) -> int | None:
+def _next_batches(db: Database, source: Source, kinds: list[str], length: int, now_ms: int) -> list[Batch]:
+    """Kinds that have fallen behind the others come first."""
+    marks = {kind: mark(db, source, kind) for kind in kinds}
+    after = min(marks.values())
+    ahead = min((seq for seq in marks.values() if seq > after), default=None)
+    if not (last := ahead or _end_of_final_run(db, source, after, length, now_ms)):
+        return []
+    behind = [kind for kind in kinds if marks[kind] == after]
+    rows = _sums(db, source, behind, after, last)
+    return [Batch(source, kind, after, last, [row for row in rows if row[0] == kind]) for kind in behind]
+
+
+def _end_of_final_run(db: Database, source: Source, after: int, length: int, now_ms: int) -> int | None:
     """The last record of the next run, if the run is complete and none of it can change any more."""
     sql = f"SELECT seq FROM {source.table} WHERE {source.is_final} AND seq > ? ORDER BY seq LIMIT 1 OFFSET ?"
-    for (last,) in db.run(sql, [after, SUMMED_AT_ONCE - 1]):
+    for (last,) in db.run(sql, [after, length - 1]):
         changing = f"{source.table} WHERE seq > ? AND seq <= ? AND {source.may_change} AND at_ms + 0 > ?"
         if not db.run(f"SELECT 1 FROM {changing} LIMIT 1", [after, last, now_ms - source.final_after_ms]):
             return int(last)
     return None
 
 
-def _sums(db: Database, source: Source, after: int, last: int) -> list[Row]:
+def _sums(db: Database, source: Source, kinds: list[str], after: int, last: int) -> list[Row]:
     """The records are read once, and summed by all their names. Each kind is then summed from those fewer rows."""
-    groupings = list(dict.fromkeys(by for names in KINDS.values() for by in names))
+    groupings = list(dict.fromkeys(by for kind in kinds for by in KINDS[kind]))
     columns = ", ".join(f"{source.name(by)} AS of_{by}" for by in groupings)
     sums = ", ".join(f"SUM({term}) AS {name}" for name, term in source.measures.items())
     summed = f"""
@@ -105,12 +116,12 @@ def _sums(db: Database, source: Source, after: int, last: int) -> list[Row]:
         FROM {source.table} WHERE {source.is_final} AND seq > ? AND seq <= ?
         GROUP BY {", ".join(map(str, range(1, len(groupings) + 3)))}
     """
-    kinds = []
-    for kind, names in KINDS.items():
-        keys = _padded([f"of_{by}" for by in names], "''", len(NAME_COLUMNS))
+    parts = []
+    for kind in kinds:
+        keys = _padded([f"of_{by}" for by in KINDS[kind]], "''", len(NAME_COLUMNS))
         terms = _padded([f"SUM({name})" for name in _measures(source, kind)], "NULL", len(source.measures))
-        kinds.append(f"SELECT '{kind}', hour_ms, team, {keys}, {terms} FROM summed GROUP BY 2, 3, 4, 5, 6")
-    return db.run(f"WITH summed AS ({summed}) {' UNION ALL '.join(kinds)}", [after, last])
+        parts.append(f"SELECT '{kind}', hour_ms, team, {keys}, {terms} FROM summed GROUP BY 2, 3, 4, 5, 6")
+    return db.run(f"WITH summed AS ({summed}) {' UNION ALL '.join(parts)}", [after, last])
 
 
 def _padded(terms: list[str], filler: str, count: int) -> str:

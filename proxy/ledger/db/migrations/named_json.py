@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from proxy.ledger.db.database import Database
-from proxy.ledger.db.tables import in_steps
+from proxy.ledger.db.database import Database, in_steps
 
 READ_AT_ONCE = 10_000
 WRITTEN_AT_ONCE = 400
