@@ -48,7 +48,7 @@ def prune_short_periods(tx: Transaction) -> bool:
 
     A late settlement that needs one of them counts it again from the records.
     """
-    key = "team, task, scope, id, ends_at_ms, starts_at_ms"
+    key = "task, scope, team, id, ends_at_ms, starts_at_ms"
     past = f"SELECT {key} FROM balances WHERE ends_at_ms - starts_at_ms <= {HOUR_MS} AND ends_at_ms < ?"
     removed = tx.db.run(
         f"DELETE FROM balances WHERE ({key}) IN ({past} AND held_calls = 0 LIMIT ?) RETURNING 1",

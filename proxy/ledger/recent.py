@@ -33,7 +33,7 @@ class Recent:
     """It is true only while every transaction that used it has committed, and nobody else has written."""
 
     calendar: Calendar | None = None
-    since_ms: int = 0
+    began_at_ms: int = 0
     tasks: dict[tuple[str, str], tuple[Task, Row]] = field(default_factory=dict)
     balances: dict[Account, AccountBalances] = field(default_factory=dict)
     payers: dict[tuple[Payer, int], PayerRows] = field(default_factory=dict)  # by minute
@@ -44,10 +44,10 @@ class Recent:
 
     def for_next(self, calendar: Calendar, now_ms: int) -> "Recent":
         """What the next transaction may go on with. It lasts only a minute, so that past periods don't pile up."""
-        if calendar != self.calendar or abs(now_ms - self.since_ms) > MINUTE_MS:
+        if calendar != self.calendar or abs(now_ms - self.began_at_ms) > MINUTE_MS:
             return Recent(calendar, now_ms)
         if max(len(self.tasks), len(self.payers)) <= MAX_ENTRIES:
             return self
         # Tasks and users come and go, but the teams are no more than the quota file has.
         shared = {account: known for account, known in self.balances.items() if account.scope in ("global", "team")}
-        return Recent(calendar, self.since_ms, balances=shared)
+        return Recent(calendar, self.began_at_ms, balances=shared)

@@ -51,7 +51,10 @@ class Writer:
 
     @contextmanager
     def _transaction(self, reuses_rows: bool) -> Iterator[Transaction]:
-        """One that hands its tasks or balances to another thread must have its own, and so may not reuse rows."""
+        """One that may hand tasks or balances to another thread must read its own, which outdates the recent ones.
+
+        No SQL may change a task or a balance past the `Transaction`. It may prune a balance, as each is saved whole.
+        """
         recent, self._recent = self._recent, Recent()  # it is put back only after a commit
         try:
             with self.db.transaction(write=True):

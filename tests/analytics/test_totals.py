@@ -74,8 +74,8 @@ def selected(written, selection):
             yield at_ms, names | {"day": day}, nanos
 
 
-def catch_up(tx):
-    while due := hourly.due_batches(tx.db, tx.now_ms):
+def catch_up(tx, teams=1):
+    while due := hourly.due_batches(tx.db, tx.now_ms, teams):
         for batch in [*due, *due]:  # as two replicas might
             batch.add(tx)
 
@@ -104,6 +104,18 @@ def test_totals_change_no_answer_and_each_answer_is_the_sum_of_its_entries(tx):
             expected[tuple(names[each] for each in by)] += nanos
         found = {names: sums["model_nanos"] + sums["fee_nanos"] + sums["adjustment_nanos"] for names, sums in groups}
         assert expected and found == dict(expected), (by, selection)
+
+
+def test_with_many_teams_the_totals_with_few_names_wait_for_longer_runs(tx):
+    record(tx.db, 300)
+    before = answers(tx.db)
+    catch_up(tx, teams=1000)
+    marks = {kind: hourly.mark(tx.db, hourly.TOOL_CALLS, kind) for kind in ("model", "agent", "user", "task")}
+    assert marks == {"model": 200, "agent": 200, "user": 280, "task": 280}
+    assert answers(tx.db) == before
+    catch_up(tx, teams=1)
+    assert hourly.mark(tx.db, hourly.TOOL_CALLS, "model") == 280
+    assert answers(tx.db) == before
 
 
 def test_the_users_and_tasks_of_one_model_come_from_the_totals(tx):

@@ -46,7 +46,8 @@ _BEGIN_WRITING = f"""
     SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';
     SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
     SET LOCAL jit = off;
-    SELECT txid_current() FROM pg_advisory_xact_lock({_LOCK})
+    SELECT pg_advisory_xact_lock({_LOCK});
+    SELECT txid_current()
 """
 # Compiling a report's query takes longer than running it. With the usual 4 MB, its sums would spill to disk.
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; SET LOCAL work_mem = '32MB'"
@@ -88,7 +89,7 @@ class Postgres(Database):
         self.run(_insert_from_json(into), [_to_json(rows)])
 
     def others_may_have_written(self) -> bool:
-        """The server gives the next id to each transaction that writes, in any of its databases."""
+        """Each writer takes the server's next transaction id once it has the lock. Other databases take ids too."""
         return self._transaction_id != self._previous_id + 1
 
     def define(self, statement: str) -> None:

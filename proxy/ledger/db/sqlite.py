@@ -7,6 +7,7 @@ from pathlib import Path
 
 from proxy.ledger.db.database import (
     LOCK_WAIT_SECONDS,
+    ROWS_PER_STATEMENT,
     Database,
     Insert,
     LockedError,
@@ -17,8 +18,13 @@ from proxy.ledger.db.database import (
 )
 
 KEPT_LOG_BYTES = 64 << 20  # the log grows for as long as a report reads, and is then cut back to this
-CHECKPOINT_PAGES = 4000  # busy pages change many times between checkpoints, and are copied once
+CHECKPOINT_PAGES = 12_000  # busy pages change many times between checkpoints, and are copied once
+VALUES_PER_INSERT = 800  # each number of rows is another statement to cache, and wide ones take much memory
 _OUR_FAULTS = (sqlite3.DataError, sqlite3.IntegrityError, sqlite3.ProgrammingError)
+
+# Without these, sqlite3 searches for an adapter each time that it binds a flag or a NULL, which is slow.
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(type(None), lambda _: None)
 
 
 class Sqlite(Database):
@@ -45,7 +51,7 @@ class Sqlite(Database):
 
     def insert(self, into: Insert, rows: Sequence[Row]) -> None:
         # With OR FAIL, SQLite need not copy each page that it changes in order to undo this one statement.
-        for marks, values in in_steps(rows):
+        for marks, values in in_steps(rows, min(ROWS_PER_STATEMENT, VALUES_PER_INSERT // len(into.types))):
             self.run(f"INSERT OR FAIL INTO {into.table} ({into.columns}) VALUES {marks} {into.on_conflict}", values)
 
     def others_may_have_written(self) -> bool:

@@ -58,8 +58,7 @@ class Table(Generic[R]):
         return [self.record(row) for row in db.run(f"SELECT {self.columns} FROM {self.name} {rest}", values)]
 
     def write(self, db: Database, records: Sequence[R]) -> None:
-        if records:
-            db.insert(self._into, list(map(self.row, records)))
+        self.write_rows(db, list(map(self.row, records)))
 
     def write_rows(self, db: Database, rows: Sequence[Row]) -> None:
         if rows:
@@ -71,7 +70,7 @@ class _Balances(Table[Balance]):
         _account, _period, *amounts = _names(Balance)
         columns = Account.__annotations__ | Period.__annotations__
         columns |= {name: Balance.__annotations__[name] for name in amounts}
-        super().__init__("balances", Balance, ("team", "task", "scope", "id", "ends_at_ms", "starts_at_ms"), columns)
+        super().__init__("balances", Balance, ("task", "scope", "team", "id", "ends_at_ms", "starts_at_ms"), columns)
         self._values = attrgetter(*amounts)
 
     def row(self, record: Balance) -> Row:

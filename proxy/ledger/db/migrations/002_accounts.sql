@@ -1,6 +1,7 @@
 -- Format 2: accounts, users and keys as data. `named_json.py` is the rest of it.
 
 -- The table has a new name on purpose. A replica of format 1 then fails its next transaction, and so spends nothing.
+-- The order of the key puts the teams' rows on a few pages of their own, and a task's row beside those of its agents.
 CREATE TABLE balances (
     scope TEXT NOT NULL,
     team TEXT NOT NULL,
@@ -29,7 +30,7 @@ CREATE TABLE balances (
     unbounded_calls BIGINT NOT NULL,
     unbounded_nanos BIGINT NOT NULL,
     unbounded_tokens BIGINT NOT NULL,
-    PRIMARY KEY (team, task, scope, id, ends_at_ms, starts_at_ms)
+    PRIMARY KEY (task, scope, team, id, ends_at_ms, starts_at_ms)
 ) WITHOUT ROWID;
 INSERT INTO balances SELECT
     CASE WHEN agent != '' THEN 'agent' WHEN task != '' THEN 'task' WHEN team != '' THEN 'team' ELSE 'global' END,
