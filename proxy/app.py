@@ -30,7 +30,7 @@ from proxy.settings.schema import Settings
 from proxy.supervisor import Supervisor
 from proxy.telemetry.telemetry import Telemetry
 from proxy.web import listener
-from proxy.web.routes import create_app
+from proxy.web.routes import add_shortcut, create_app
 
 DRAIN_SECONDS = 900  # a longer call is cut short, and charged by estimate
 GRACE_SECONDS = 3  # for requests that are not yet, or no longer, with the gateway
@@ -106,6 +106,7 @@ async def running(options: Options) -> AsyncIterator[Running]:
         )
         await runner.setup()
         assert runner.server is not None
+        add_shortcut(runner.server, services, connections)
         if options.wrap_server:
             options.wrap_server(runner.server)
         stack.push_async_callback(_finish_calls, runner, gateway)

@@ -4,6 +4,7 @@ import hmac
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from proxy.auth import keys
 from proxy.auth.key_store import KeyStore, StoredKey
@@ -18,8 +19,7 @@ PRIVATE_HEADER = "X-Spendgate-Run"  # the entrance of a `run` proxy sets it, whe
 KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(NamedTuple):
     team: str | None  # None for the admin key where there are teams: it manages them all, and can't spend
     is_admin: bool = False
     task: str | None = None  # of a task key

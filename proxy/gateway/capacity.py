@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ParamSpec, Self, TypeVar
 
 from proxy.core.refusal import RefusedError
@@ -26,13 +27,17 @@ WORKER_THREADS = 2
 QUICK_SWITCH_SECONDS, USUAL_SWITCH_SECONDS = 0.0005, sys.getswitchinterval()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class _Owner:
     name: str
     requests: int = 0
     memory: int = 0
     waiting: deque[tuple["Place", int, asyncio.Future[None]]] = field(default_factory=deque)  # for memory
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # at the worker threads
+
+    @cached_property
+    def turn(self) -> asyncio.Lock:
+        """At the worker threads."""
+        return asyncio.Lock()
 
 
 class Capacity:

@@ -1,7 +1,7 @@
 """A budget is one limit of one account, in one unit, with the balance that it applies to."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from proxy.core.accounts import EVERYONE, Account, Balance
@@ -30,17 +30,14 @@ _REMEDIES = {
 
 @dataclass(slots=True)
 class Budget:
+    account: Account
     balance: Balance
+    per: Per | None  # None if it lasts as long as its task
+    is_rate: bool  # its `per` is a minute; a rate makes calls wait, and gives no state
     unit: Unit
     limit: int
     spent: int
     held: int
-    per: Per | None  # None if it lasts as long as its task
-    account: Account = field(init=False)
-    is_rate: bool = field(init=False)  # a rate makes calls wait, and gives no state
-
-    def __post_init__(self) -> None:
-        self.account, self.is_rate = self.balance.account, self.per == "minute"
 
     @property
     def left(self) -> int:
@@ -121,12 +118,13 @@ def budgets_on(balance: Balance, quota: Quota, limit_nanos: int | None) -> list[
     """`limit_nanos` replaces the quota's dollars, which approvals and top-ups change."""
     budgets = []
     per = quota.per if type(quota) is PeriodQuota else None
+    whose = balance.account, balance, per, per == "minute"
     if limit_nanos is not None:
-        budgets.append(Budget(balance, "usd", limit_nanos, balance.used_nanos, balance.held_nanos, per))
+        budgets.append(Budget(*whose, "usd", limit_nanos, balance.used_nanos, balance.held_nanos))
     if quota.tokens is not None:
-        budgets.append(Budget(balance, "tokens", quota.tokens, balance.spent_tokens, balance.held_tokens, per))
+        budgets.append(Budget(*whose, "tokens", quota.tokens, balance.spent_tokens, balance.held_tokens))
     if quota.calls is not None:
-        budgets.append(Budget(balance, "calls", quota.calls, balance.calls, balance.held_calls, per))
+        budgets.append(Budget(*whose, "calls", quota.calls, balance.calls, balance.held_calls))
     return budgets
 
 

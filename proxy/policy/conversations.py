@@ -13,12 +13,13 @@ MAX_CACHE_MISSES = 2  # in a row; after that, the provider is taken to have no c
 MAX_CONVERSATIONS = 16  # that one task remembers
 AVERAGED_CALLS = 8
 MAX_FIRST_AVERAGE = 2000  # tokens
+NOTHING_SEEN = Conversation()  # shared, so it must not be changed
 
 
 def continued(seen: Conversation | None, left_nanos: int | None) -> Conversation:
     """The conversation as its next call finds it. More money ends the state that it was in."""
     if seen is None:
-        return Conversation()
+        return NOTHING_SEEN
     if (seen.share or seen.is_downgraded) and (left_nanos is None or left_nanos > seen.left_nanos):
         return replace(seen, share=0, is_downgraded=False)
     return seen

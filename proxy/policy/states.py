@@ -32,10 +32,9 @@ class States:
 
 def is_surely_normal(budgets: list[Budget], policy: Policy, candidate: Candidate) -> bool:
     """Whether many worst cases in a row would still be `normal`. Most calls then skip the slower checks."""
-    lowest = min([rule.at for state, rule in policy.rules.items() if state != "normal"], default=1)
     for budget in budgets:
         use = 2 * FEW_CALLS * budget.need(candidate.worst, candidate.output_limit)
-        if share_spent(budget, use) >= lowest:
+        if share_spent(budget, use) >= policy.normal_until:
             return False
     return True
 

@@ -10,7 +10,7 @@ from proxy.core.snapshot import BudgetSnapshot
 from proxy.core.tasks import Conversation, Task
 from proxy.policy import notices
 from proxy.policy.budgets import Budget, state_of, task_limit_nanos
-from proxy.policy.conversations import keep, note_call
+from proxy.policy.conversations import NOTHING_SEEN, keep, note_call
 from proxy.policy.inputs import PolicyInput
 from proxy.policy.routing import applies, step_key
 from proxy.policy.verdicts import Decision, Denial, Grant
@@ -18,7 +18,6 @@ from proxy.settings.schema import Settings
 
 T = TypeVar("T")
 REMEMBERED = 16  # of each kind, in one task
-_NOTHING_SEEN = Conversation()
 
 
 def remember(
@@ -115,7 +114,7 @@ def _remember_conversation(task: Task, policy_input: PolicyInput, decision: Deci
         seen.prefix_was_edited |= bool(edits.trim)
     if isinstance(decision.verdict, Grant) and call.is_charged and decision.verdict.edits.notices:
         seen.notices = notices.to_remember(seen.notices, decision.verdict.edits.notices)
-    if seen != _NOTHING_SEEN:
+    if seen != NOTHING_SEEN:
         keep(task.memory, policy_input.conversation, seen)
     return was_looping
 

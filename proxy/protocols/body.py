@@ -135,7 +135,7 @@ class Body:
         member = self.raw[self._spans[key]].decode()
         if "\\u" in member:
             return to_plain_json(self.fields[key])
-        return member[_expect(_COLON, member, _decode_at(member)[1], "':'").end() :]
+        return member[member.index(":", _decode_at(member)[1]) + 1 :].lstrip()
 
     def digest_of(self, key: str) -> int:
         span = self._spans[key]
@@ -167,12 +167,13 @@ class Body:
     def _scan(self, rest: _Rest, history_key: str | None) -> None:
         text, fields = rest.text, self.fields
         if known := self.bookmark:
-            first = _expect(_AFTER_ITEM, text, 0, "another item or the end")
+            first = _AFTER_ITEM.match(text) or _expected("another item or the end", text, 0)
             end = self._scan_history(rest, first, known.key, known.start, list(known.items))
-            mark = _expect(_AFTER_VALUE, text, end, "another key or the end")
+            mark = _AFTER_VALUE.match(text, end) or _expected("another key or the end", text, end)
         else:
-            mark = _expect(_OPENING, text, 0, "'{'")
-        values, earlier = [], known.later if known else {}
+            mark = _OPENING.match(text) or _expected("'{'", text, 0)
+        values, earlier, end = [], known.later if known else {}, mark.end()
+        offset = rest.offset(end)
         while not mark.lastindex:
             key_start = mark.end()
             key, key_end = _decode_at(text, key_start)
@@ -181,7 +182,8 @@ class Body:
             if key in fields:
                 # The provider might use the other value, such as an output limit that we never checked.
                 raise json.JSONDecodeError("Repeated key", text, key_start)
-            start, offset = _expect(_COLON, text, key_end, "':'").end(), rest.offset(key_start)
+            start = (_COLON.match(text, key_end) or _expected("':'", text, key_end)).end()
+            offset += key_start - end  # only ASCII stands between two members
             if key == history_key and (opening := _LIST_OF_OBJECTS.match(text, start)):
                 end = self._scan_history(rest, opening, key, offset, [])
             elif (same := earlier.get(key)) and _digest(self.raw, offset, offset + same.length) == same.digest:
@@ -190,11 +192,11 @@ class Body:
             else:
                 fields[key], end = _decode_at(text, start)
                 values.append(fields[key])
-            self._spans[key] = span = slice(offset, rest.offset(end))
+            span = self._spans[key] = slice(offset, rest.offset(end))
             # A number could have more digits next time, but a list ends where it did.
             if self.bookmark and key != history_key and type(fields[key]) is list:
                 self.bookmark.later[key] = Member(fields[key], end - key_start, span.stop - offset, self.digest_of(key))
-            mark = _expect(_AFTER_VALUE, text, end, "another key or the end")
+            mark, offset = _AFTER_VALUE.match(text, end) or _expected("another key or the end", text, end), span.stop
         _check_depth(values, MAX_DEPTH)
 
     def _scan_history(self, rest: _Rest, mark: re.Match[str], key: str, start: int, items: list[Any]) -> int:
@@ -204,7 +206,7 @@ class Body:
             item, end = _decode_at(text, mark.end())
             items.append(item)
             ends.append(end)
-            mark = _expect(_AFTER_ITEM, text, end, "another item or the end")
+            mark = _AFTER_ITEM.match(text, end) or _expected("another item or the end", text, end)
         _check_depth(items[known:], MAX_DEPTH - 1)
 
         # Clients move their cache marks along the newest messages, so those will not come again as they are.
@@ -231,9 +233,7 @@ class Body:
         return mark.end()
 
 
-def _expect(pattern: re.Pattern[str], text: str, at: int, what: str) -> re.Match[str]:
-    if match := pattern.match(text, at):
-        return match
+def _expected(what: str, text: str, at: int) -> NoReturn:
     raise json.JSONDecodeError(f"Expecting {what}", text, at)
 
 

@@ -43,6 +43,11 @@ class Policy(Section):
     hidden_input: Annotated[Literal["allow", "reject"], AnyCase] = "allow"
 
     @cached_property
+    def normal_until(self) -> float:
+        """The share of a budget at which the first other state begins."""
+        return min([rule.at for state, rule in self.rules.items() if state != "normal"], default=1)
+
+    @cached_property
     def rules(self) -> dict[State, StateRule]:
         """The policy table, mildest first, without the states that are switched off."""
         rules: dict[State, StateRule] = {"normal": StateRule()}

@@ -1,11 +1,13 @@
 """The routes that clients take for a provider's."""
 
+from collections.abc import Awaitable
 from functools import partial
 
 from aiohttp import web
 
 from proxy.core.refusal import RefusedError
 from proxy.gateway.free import FreeRelay
+from proxy.gateway.gateway import Gateway
 from proxy.protocols import urls
 from proxy.protocols.base import USUAL_PREFIXES, Protocol
 from proxy.protocols.dialects import GEMINI_ROOT
@@ -13,12 +15,25 @@ from proxy.protocols.free import FREE_ROUTES, MODEL_LIST, FreeRoute
 from proxy.protocols.registry import PROTOCOLS
 from proxy.protocols.target import Target
 from proxy.settings.providers import relayed
+from proxy.web.guard import Handler
 from proxy.web.origins import NOT_FOR_MODELS
 from proxy.web.services import SERVICES
 
 
 async def metered(protocol: Protocol, request: web.Request) -> web.StreamResponse:
-    return await request.app[SERVICES].gateway.serve(request, protocol, _target(request))
+    return await _serve(request.app[SERVICES].gateway, protocol, request, request.match_info.get("model", ""))
+
+
+def by_path(gateway: Gateway) -> dict[str, Handler]:
+    """The metered routes whose paths name no model."""
+    paths = [(path, protocol) for protocol in PROTOCOLS for path in urls.paths_of(protocol)]
+    return {path: partial(_serve, gateway, protocol) for path, protocol in paths if "{" not in path}
+
+
+def _serve(
+    gateway: Gateway, protocol: Protocol, request: web.Request, model: str = ""
+) -> Awaitable[web.StreamResponse]:
+    return gateway.serve(request, protocol, _target(request, model))
 
 
 async def free(route: FreeRoute | None, request: web.Request) -> web.StreamResponse:
@@ -27,7 +42,8 @@ async def free(route: FreeRoute | None, request: web.Request) -> web.StreamRespo
         return await unknown(request)
     services = request.app[SERVICES]
     caller = await services.identity.identify(request.headers)
-    relay = FreeRelay(request, _target(request), caller, services.settings, services.gateway.upstreams)
+    target = _target(request, request.match_info.get("model", ""))
+    relay = FreeRelay(request, target, caller, services.settings, services.gateway.upstreams)
     with services.gateway.capacity.place_for(caller.team or ""):
         return await (relay.serve(route) if route else relay.list_models())
 
@@ -54,9 +70,8 @@ def _hint(path: str) -> str:
     return f"spendgate relays only what it can meter, or what an upstream's `relay` lists. It meters POST to {paths}."
 
 
-def _target(request: web.Request) -> Target:
-    url, model = request.rel_url, request.match_info.get("model", "")
-    content_type = request.headers.get("Content-Type", "")
+def _target(request: web.Request, model: str = "") -> Target:
+    url, content_type = request.rel_url, request.headers.get("Content-Type", "")
     return urls.target_of(request.method, url.raw_path, url.raw_query_string, model, content_type)
 
 

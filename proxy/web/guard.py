@@ -9,22 +9,24 @@ from yarl import URL
 from proxy.core.refusal import INTERNAL_ERROR, Refusal, RefusedError
 from proxy.gateway.replies import refuse
 from proxy.protocols import urls
+from proxy.service.services import Services
 from proxy.web import origins
-from proxy.web.services import CONNECTIONS
+from proxy.web.listener import Connections
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 log = logging.getLogger("spendgate")
 
 
-@web.middleware
-async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    connections, transport = request.app[CONNECTIONS], request.transport
-    if transport:
+async def guard(
+    services: Services, connections: Connections, request: web.Request, handler: Handler
+) -> web.StreamResponse:
+    if transport := request.transport:
         connections.begin_request(transport)
     try:
-        request = _with_key_in_header(request)
-        origins.check_host(request)
+        if request.rel_url.raw_query_string:
+            request = _with_key_in_header(request)
+        origins.check_host(request, services.settings)
         if origins.is_foreign(request) and (preflight := await origins.admit_foreign(request)) is not None:
             return preflight
         if request.headers.get("Upgrade", "").lower() == "websocket":
@@ -50,7 +52,7 @@ def _refuse(request: web.Request, refusal: Refusal) -> web.Response:
 
 def _with_key_in_header(request: web.Request) -> web.Request:
     """A key in the query is then checked, and kept from the provider, like any other."""
-    if not (query := request.rel_url.raw_query_string) or not (found := urls.key_in_query(request.path, query)):
+    if not (found := urls.key_in_query(request.path, request.rel_url.raw_query_string)):
         return request
     headers, (key_header, rest) = request.headers.copy(), found
     headers.extend(key_header)

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from proxy.core.network import is_loopback
 from proxy.core.refusal import RefusedError
+from proxy.settings.schema import Settings
 from proxy.settings.values import matches_any
 from proxy.web.services import SERVICES
 
@@ -20,13 +21,12 @@ _MONITORING = ("/healthz", "/readyz", "/metrics")
 NOT_FOR_MODELS = ("/api", "/console", *_MONITORING)
 
 
-def check_host(request: web.Request) -> None:
+def check_host(request: web.Request, settings: Settings) -> None:
     """Where there are teams, every request needs a key, so any name will do."""
-    services = request.app[SERVICES]
-    if services.settings.teams:
+    if settings.teams:
         return
     name = _host_name(request.headers.get("Host", ""))
-    if _is_loopback(name) or matches_any(services.settings.allowed_hosts, name):
+    if _is_loopback(name) or matches_any(settings.allowed_hosts, name):
         return
     # Probes and Prometheus call each replica by its address. A page can't use an address as its own name.
     if not (request.path in _MONITORING and _is_address(name)):

@@ -3,7 +3,5 @@
 from aiohttp import web
 
 from proxy.service.services import Services
-from proxy.web.listener import Connections
 
-CONNECTIONS = web.AppKey("connections", Connections)
 SERVICES = web.AppKey("services", Services)

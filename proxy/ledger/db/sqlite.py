@@ -24,7 +24,7 @@ _OUR_FAULTS = (sqlite3.DataError, sqlite3.IntegrityError, sqlite3.ProgrammingErr
 
 # Without these, sqlite3 searches for an adapter each time that it binds a flag or a NULL, which is slow.
 sqlite3.register_adapter(bool, int)
-sqlite3.register_adapter(type(None), lambda _: None)
+sqlite3.register_adapter(type(None), {None: None}.get)
 
 
 class Sqlite(Database):
