@@ -14,6 +14,7 @@ from multidict import CIMultiDict
 from proxy.core.refusal import INTERNAL_ERROR, Refusal, RefusedError
 from proxy.core.response import ResponseInfo
 from proxy.gateway.capacity import in_thread
+from proxy.gateway.lockstep import next_step
 from proxy.gateway.outcome import AttemptResult, Outcome
 from proxy.gateway.request import CallRequest
 from proxy.gateway.responder import Responder
@@ -183,6 +184,7 @@ class Attempt:
     async def _read_whole(self, reply: Reply) -> Outcome:
         while piece := await self._read(reply):
             self._unsent.append(piece)
+        await next_step()
         data = b"".join(self._unsent).removeprefix(BOM_UTF8)
         parsed = parse_object(data) if len(data) <= INLINE_BYTES else await in_thread(parse_object, data)
         self._request.protocol.read_reply(parsed, self._info)

@@ -16,6 +16,7 @@ from proxy.gateway import replies
 from proxy.gateway.admission import Admission, admit
 from proxy.gateway.attempt import Attempt
 from proxy.gateway.capacity import Capacity
+from proxy.gateway.lockstep import next_step
 from proxy.gateway.outcome import AttemptResult, Outcome
 from proxy.gateway.quote_gate import QuoteGate
 from proxy.gateway.reading import RequestReader
@@ -90,7 +91,9 @@ class Gateway:
             return await responder.finish((await self._run(request, responder, refusal)).response)
 
     async def _run(self, request: CallRequest, responder: Responder, refusal: Refusal | None = None) -> _Served:
+        await next_step()
         context = await self._context_of(request)
+        await next_step()
         self.calls_in_flight += 1
         try:
             admission = await self._admit(context, responder, refusal)
@@ -172,6 +175,7 @@ class Gateway:
         self, context: CallContext, admission: Admission, attempt: Attempt, result: AttemptResult, responder: Responder
     ) -> _Served:
         settled = await self._settler.settle(context, admission, result, lambda: responder.caller_left)
+        await next_step()
         response = await replies.finish_reply(result, context.request, settled, responder)
         if not settled.blocked_reason:
             await attempt.relay_trailing_bytes()

@@ -10,6 +10,7 @@ from proxy.auth.callers import Caller
 from proxy.core.request import RequestInfo
 from proxy.gateway.bodies import read_body
 from proxy.gateway.capacity import in_thread, set_memory
+from proxy.gateway.lockstep import next_step
 from proxy.gateway.request import CallRequest
 from proxy.protocols.base import Protocol
 from proxy.protocols.body import Body
@@ -29,6 +30,7 @@ class RequestReader:
     ) -> CallRequest:
         identified_at, payer = time.monotonic(), attribution.task_ref.payer
         data = await read_body(http)
+        await next_step()
         cache = self._caches.of(payer, len(data))
         if len(data) <= INLINE_NEW_BYTES or (
             cache and len(data) <= INLINE_BYTES and cache.new_bytes(data) <= INLINE_NEW_BYTES

@@ -8,6 +8,7 @@ from proxy.core.accounts import Payer
 from proxy.core.records import Call
 from proxy.core.text import fingerprint
 from proxy.gateway.capacity import in_thread
+from proxy.gateway.lockstep import next_step
 from proxy.gateway.prefixes import Prefixes
 from proxy.gateway.provider_count import count_at_provider
 from proxy.gateway.request import CallRequest
@@ -39,6 +40,7 @@ class Sizer:
     async def policy_input_of(self, request: CallRequest, settings: Settings) -> PolicyInput:
         info, payer, step = request.info, request.attribution.task_ref.payer, request.attribution.step
         prefix_hash, known = await self._prefixes.find(request)
+        await next_step()
         prepare = partial(
             inputs.prepare,
             info,

@@ -15,6 +15,7 @@ from proxy.auth import keys
 from proxy.auth.attribution import OUR_HEADERS
 from proxy.auth.callers import KEY_HEADERS, PRIVATE_HEADER, Access, key_in, password_in
 from proxy.core.refusal import Refusal, RefusedError
+from proxy.gateway.lockstep import next_step
 from proxy.http_client.client import CONNECT_SECONDS, Address, Client, Upload
 from proxy.http_client.reply import Reply
 from proxy.protocols.dialects import DIALECTS
@@ -63,6 +64,7 @@ class Upstreams:
             if not upstream.api_key.isprintable():
                 raise RefusedError("upstream_unreachable", _BAD_KEY.format(upstream.api_key_env))
             _replace_key(sent, upstream.dialect.key_header_for(path), upstream.api_key)
+        await next_step()
         address = _address(upstream.base_url, upstream.dialect_name, path, query)
         # A caller that followed a redirect itself would go around the budget.
         for _ in range(MAX_REDIRECTS + 1):

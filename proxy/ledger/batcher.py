@@ -40,8 +40,8 @@ T = TypeVar("T")
 # A check takes this many of the waiters that are first in their queues, and this many others.
 FIRSTS_CHECKED, OTHERS_CHECKED = 16, 4
 CROWD, MAX_SLOWDOWN = 400, 4  # a check goes through all waiters, so each so many of them make checks rarer
-QUIET_TURNS = 3  # of the event loop: as many as a call takes from its socket to the ledger
-MAX_GATHERING_TURNS = 12
+QUIET_TURNS = 5  # of the event loop: about as many as a call takes from its socket to the ledger
+MAX_GATHERING_TURNS = 24
 MAX_SETTLEMENTS = 1000  # in one transaction, so that a backlog doesn't keep the lock for long
 UNAVAILABLE = Refusal("ledger_unavailable", "The budget ledger can't be reached, so nothing is spent. Retry shortly.")
 _CHECKED_AT = attrgetter("checked_at")
