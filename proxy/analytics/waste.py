@@ -15,7 +15,7 @@ from proxy.policy.conversations import LEAST_CACHED_TOKENS, WARM_MS
 from proxy.policy.inputs import PolicyInput
 
 AMPLE_OUTPUT_TOKENS = 1000
-CACHE_ENTRIES = 16_384  # in each of the detector's caches
+CACHE_ENTRIES = 4096  # in each of the detector's caches
 REPEAT_MS = 10 * 60_000  # After this time, the same request is a new question.
 # A fingerprint is slow to make, so a process makes only a limited number in each window.
 FINGERPRINT_WINDOW_MS = 10 * 60_000

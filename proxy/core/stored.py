@@ -7,8 +7,6 @@ So a dataclass can gain a field with no migration.
 import json
 from dataclasses import MISSING, fields
 from functools import cache
-from itertools import compress, repeat
-from operator import ne
 from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter
@@ -26,15 +24,16 @@ def from_json(shape: type[T], text: str) -> T:
 
 
 def _changed_fields(value: Any) -> dict[str, object]:
-    names, defaults = _defaults(value.__class__)
-    values = list(map(getattr, repeat(value), names))
-    return dict(compress(zip(names, values, strict=True), map(ne, values, defaults)))
+    defaults = _defaults(value.__class__)
+    return {name: field for name, default in defaults.items() if (field := getattr(value, name)) != default}
 
 
 @cache
-def _defaults(shape: Any) -> tuple[list[str], list[object]]:
-    defaults = [each.default if each.default_factory is MISSING else each.default_factory() for each in fields(shape)]
-    return [each.name for each in fields(shape)], defaults
+def _defaults(shape: Any) -> dict[str, object]:
+    return {
+        field.name: field.default if field.default_factory is MISSING else field.default_factory()
+        for field in fields(shape)
+    }
 
 
 @cache

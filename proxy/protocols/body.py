@@ -8,7 +8,7 @@ import json
 import re
 import secrets
 from bisect import bisect
-from itertools import repeat, takewhile
+from itertools import pairwise, repeat, takewhile
 from operator import is_, itemgetter
 from typing import Any, NamedTuple, NoReturn
 
@@ -24,6 +24,7 @@ MARKED_ITEMS = 4  # how far back in a history a cache mark is looked for
 MAX_PLACES = 200  # of earlier turns, from which an edited history can be written anew
 
 Json = dict[str, Any]
+Places = tuple[tuple[int, int], ...]  # in a history: how many items come before each, and how many bytes of the body
 
 _SPACE = r"[ \t\r\n]*"
 _CLOSING = rf"(\}}){_SPACE}\Z"
@@ -65,7 +66,7 @@ class Bookmark(NamedTuple):
     key: str  # the key of the history, which starts at byte `start`
     start: int
     items: list[Any]
-    places: tuple[tuple[int, int], ...]  # the number of items and the length, at this bookmark and each earlier one
+    places: Places  # of this bookmark and each earlier one
     later: dict[str, Member]  # the lists after the history
 
     def begins(self, raw: bytes) -> bool:
@@ -156,13 +157,24 @@ class Body:
         return b"".join([b"{", *pieces[1:], b"}"])
 
     def _changed_member(self, key: str, value: Any) -> list[bytes | memoryview]:
-        """A history that is changed only near its end keeps the bytes of its beginning."""
         if (mark := self.bookmark) and key == mark.key and type(value) is list:
             same = sum(takewhile(bool, map(is_, value, mark.items)))
-            if place := bisect(mark.places, min(same, len(value) - 1), key=itemgetter(0)):
-                items, length = mark.places[place - 1]
-                return [memoryview(self.raw)[mark.start : length], f",{to_json(value[items:])[1:]}".encode()]
+            if place := bisect(mark.places, same, key=itemgetter(0)):
+                return self._changed_history(mark, value, mark.places[place - 1 :])
         return [f"{to_json(key)}:{to_json(value)}".encode()]
+
+    def _changed_history(self, mark: Bookmark, items: list[Any], places: Places) -> list[bytes | memoryview]:
+        """It is unchanged up to the first of the places. After that, each turn that is unchanged keeps its bytes."""
+        raw, (at, length) = memoryview(self.raw), places[0]
+        turns = {id(mark.items[i]): (mark.items[i:j], raw[start:stop]) for (i, start), (j, stop) in pairwise(places)}
+        pieces: list[bytes | memoryview] = [raw[mark.start : length]]
+        while at < len(items):
+            turn, text = turns.get(id(items[at]), ([], b""))
+            if not turn or sum(map(is_, turn, items[at : at + len(turn)])) < len(turn):
+                turn, text = [items[at]], f",{to_json(items[at])}".encode()
+            pieces.append(text)
+            at += len(turn)
+        return [*pieces, b"]"]
 
     def _scan(self, rest: _Rest, history_key: str | None) -> None:
         text, fields = rest.text, self.fields

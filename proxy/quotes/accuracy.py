@@ -3,7 +3,7 @@
 from proxy.ledger.db.database import Database
 from proxy.ledger.queries import quotes
 from proxy.quotes.calibration import REMEMBERED_TASKS
-from proxy.telemetry.metrics import QuoteGauges
+from proxy.telemetry.gauges import QuoteGauges
 
 
 def accuracy(db: Database, team: str | None, now_ms: int) -> QuoteGauges:

@@ -11,7 +11,7 @@ from proxy.quotes.accuracy import accuracy
 from proxy.service.budgets import BudgetView, as_stored, shared_accounts
 from proxy.service.services import Services
 from proxy.settings.schema import Settings
-from proxy.telemetry.metrics import BudgetGauge, Gauges, Pace
+from proxy.telemetry.gauges import BudgetGauge, Gauges, Pace
 
 TOP_TASKS = 20
 TOP_USERS = 20  # the budgets of recent users that are nearest their limits

@@ -18,7 +18,7 @@ from proxy.quotes.planner import PlanRequest
 from proxy.service.idempotency import once, secret_seed
 from proxy.service.session import Session
 from proxy.service.tasks import NewTask, view_of
-from proxy.telemetry.metrics import QuoteGauges
+from proxy.telemetry.gauges import QuoteGauges
 
 
 async def create(session: Session, plan_request: PlanRequest, model: str, task_type: str) -> Quote:

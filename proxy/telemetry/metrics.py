@@ -1,98 +1,13 @@
-"""What Prometheus scrapes. Counters are this process's own; gauges are read afresh for each scrape."""
+"""What this process counts, for Prometheus to scrape."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
-
-from proxy.core.money import NANOS_PER_USD, usd
+from proxy.core.money import NANOS_PER_USD
 from proxy.core.records import CONTEXT_BLOCKS, Call, ToolCall
 from proxy.telemetry.series import OTHER, Counter, Durations, Labels
-
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
-
-@dataclass(frozen=True, slots=True)
-class Pace:
-    per: str
-    elapsed_share: float
-    projected_nanos: int
-
-
-@dataclass(frozen=True, slots=True)
-class BudgetGauge:
-    scope: str
-    id: str
-    limit_nanos: int | None
-    spent_nanos: int
-    held_nanos: int
-    pace: Pace | None = None  # None for a task, which has no period
-
-
-@dataclass(frozen=True, slots=True)
-class QuoteGauges:
-    compared: int
-    quoted_nanos: int
-    actual_nanos: int
-    high_held: int
-    within_3x: int
-
-
-@dataclass(frozen=True, slots=True)
-class Gauges:
-    config_valid: bool
-    waiting_calls: int
-    budgets: list[BudgetGauge] | None  # None while the ledger is unavailable
-    quotes: QuoteGauges | None = None
-    price_list_age_seconds: float = 0
-
-    def collect(self) -> Iterator[Metric]:
-        yield _gauge("config_valid", "0 while the quota file has an edit that was refused.", self.config_valid)
-        yield _gauge("ledger_up", "Whether the ledger answered this scrape.", self.budgets is not None)
-        yield _gauge("waiting_calls", "Calls that wait for room in a budget, or for a person.", self.waiting_calls)
-        yield _gauge(
-            "price_list_age_seconds", "Since the prices were fetched or installed.", self.price_list_age_seconds
-        )
-        yield from _budget_gauges(self.budgets or [])
-        if quotes := self.quotes:
-            yield _gauge("quote_compared", "Quoted tasks whose cost is known.", quotes.compared)
-            yield _gauge("quote_quoted_usd", "What those tasks were quoted.", usd(quotes.quoted_nanos))
-            yield _gauge("quote_actual_usd", "What those tasks cost.", usd(quotes.actual_nanos))
-            yield _gauge("quote_high_held", "Those that cost no more than their high_usd.", quotes.high_held)
-            yield _gauge("quote_within_3x", "Those within a factor of three of their quote.", quotes.within_3x)
-
-
-def _gauge(name: str, meaning: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"spendgate_{name}", meaning, value)
-
-
-def _budget_gauges(budgets: list[BudgetGauge]) -> list[Metric]:
-    def family(name: str, meaning: str) -> GaugeMetricFamily:
-        return GaugeMetricFamily(f"spendgate_budget_{name}", meaning, labels=("scope", "id", "per"))
-
-    limit = family("limit_usd", "A budget's limit, if it has one.")
-    spent = family("spent_usd", "Its spend in the current period.")
-    held = family("held_usd", "What calls in flight hold of it.")
-    projected = family("projected_usd", "Its spend by the period's end, at its pace so far.")
-    elapsed = family("elapsed_ratio", "How much of its period has passed.")
-    # Two budgets can share a label, and a series may appear only once: the one that spent more is kept.
-    by_spend = sorted(budgets, key=lambda budget: budget.spent_nanos)
-    distinct = {(each.scope, each.id, *([each.pace.per] if each.pace else [])): each for each in by_spend}
-    for key, budget in distinct.items():
-        if budget.limit_nanos is not None:
-            limit.add_metric(key, usd(budget.limit_nanos))
-        spent.add_metric(key, usd(budget.spent_nanos))
-        held.add_metric(key, usd(budget.held_nanos))
-        if budget.pace:
-            projected.add_metric(key, usd(budget.pace.projected_nanos))
-            elapsed.add_metric(key, budget.pace.elapsed_share)
-    return [limit, spent, held, projected, elapsed]
 
 
 class Metrics:
     def __init__(self) -> None:
-        self._registry = CollectorRegistry()
+        self.series: list[Counter | Durations] = []
         self._labels = Labels()
         self._calls = self._counter("calls", "Calls, refused ones too.", "team", "agent", "model", "outcome")
         self._cost = self._counter("cost_usd", "What model calls cost.", "team", "agent", "model")
@@ -114,12 +29,12 @@ class Metrics:
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         per_unit = NANOS_PER_USD if name.endswith("_usd") else 1
         counter = Counter(f"spendgate_{name}_total", meaning, labels, self._labels, per_unit)
-        self._registry.register(counter)
+        self.series.append(counter)
         return counter
 
     def _durations(self, name: str, meaning: str, label: str) -> Durations:
         durations = Durations(f"spendgate_{name}", meaning, label, self._labels)
-        self._registry.register(durations)
+        self.series.append(durations)
         return durations
 
     def call(self, call: Call, overrun_nanos: int = 0) -> None:
@@ -171,7 +86,3 @@ class Metrics:
             self._tool_seconds.add(tool_call.tool, tool_call.latency_ms)
         if tool_call.failure:
             self._tool_failures.add((tool_call.team, tool_call.tool, tool_call.failure))
-
-    def render(self, gauges: Gauges) -> bytes:
-        """May run on another thread while calls are counted, as thousands of series take a while."""
-        return generate_latest(self._registry) + generate_latest(gauges)

@@ -6,10 +6,6 @@ each update and have no bound.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import accumulate
-
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
 from proxy.core.text import storable
 
@@ -42,47 +38,34 @@ class Counter:
     """Counts in integers, so that sums are exact. `per_unit` of them make one of the unit in its name."""
 
     def __init__(self, name: str, meaning: str, names: Key, labels: Labels, per_unit: int = 1) -> None:
-        self._name, self._meaning, self._names = name, meaning, names
+        self.name, self.meaning, self.label_names = name, meaning, names
         self._labels = labels
-        self._per_unit = per_unit
-        self._counts: dict[Key, int] = {} if names else {(): 0}
+        self.per_unit = per_unit
+        self.counts: dict[Key, int] = {} if names else {(): 0}
 
     def add(self, key: Key, amount: int = 1) -> None:
-        if key not in self._counts:
+        if key not in self.counts:
             key = self._admit(key)
-        self._counts[key] += amount
+        self.counts[key] += amount
 
     def _admit(self, key: Key) -> Key:
-        key = tuple(map(self._labels.admit, self._names, key))
-        if key not in self._counts and len(self._counts) >= MAX_SERIES:
-            key = tuple(OTHER if name in CALLERS_LABELS else v for name, v in zip(self._names, key, strict=True))
-        self._counts.setdefault(key, 0)
+        key = tuple(map(self._labels.admit, self.label_names, key))
+        if key not in self.counts and len(self.counts) >= MAX_SERIES:
+            key = tuple(OTHER if name in CALLERS_LABELS else v for name, v in zip(self.label_names, key, strict=True))
+        self.counts.setdefault(key, 0)
         return key
-
-    def collect(self) -> Iterator[Metric]:
-        family = CounterMetricFamily(self._name, self._meaning, labels=self._names)
-        for key, count in self._counts.copy().items():
-            family.add_metric(key, count / self._per_unit)
-        yield family
 
 
 class Durations:
     """A histogram of seconds, with one label."""
 
     def __init__(self, name: str, meaning: str, label: str, labels: Labels) -> None:
-        self._name, self._meaning, self._label = name, meaning, label
+        self.name, self.meaning, self.label = name, meaning, label
         self._labels = labels
         # A count for each bucket, one for what is beyond the last, and then the sum.
-        self._rows: defaultdict[str, list[int]] = defaultdict(lambda: [0] * (len(BOUNDS_MS) + 2))
+        self.rows: defaultdict[str, list[int]] = defaultdict(lambda: [0] * (len(BOUNDS_MS) + 2))
 
     def add(self, value: str, duration_ms: int) -> None:
-        row = self._rows.get(value) or self._rows[self._labels.admit(self._label, value)]
+        row = self.rows.get(value) or self.rows[self._labels.admit(self.label, value)]
         row[bisect_left(BOUNDS_MS, duration_ms)] += 1
         row[-1] += duration_ms
-
-    def collect(self) -> Iterator[Metric]:
-        family = HistogramMetricFamily(self._name, self._meaning, labels=[self._label])
-        bounds = [*(str(bound / 1000) for bound in BOUNDS_MS), "+Inf"]
-        for value, (*counts, sum_ms) in self._rows.copy().items():
-            family.add_metric([value], list(zip(bounds, accumulate(counts), strict=True)), sum_ms / 1000)
-        yield family

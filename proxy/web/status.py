@@ -9,7 +9,6 @@ from proxy.auth.permissions import READ, READ_AUDIT
 from proxy.core.refusal import RefusedError
 from proxy.core.text import storable
 from proxy.service import audit, budgets, gauges
-from proxy.telemetry.metrics import CONTENT_TYPE
 from proxy.web import shapes
 from proxy.web.context import PAGING, ApiContext, requires
 from proxy.web.services import SERVICES
@@ -45,10 +44,12 @@ async def ready(request: web.Request) -> web.Response:
 
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
+    from proxy.telemetry.exposition import CONTENT_TYPE, Scrape  # many proxies are never scraped
+
     services = request.app[SERVICES]
     if not any(is_same(key, services.identity.access.metrics_key) for key in keys_in(request.headers)):
         caller = await services.identity.identify(request.headers)
         if caller.has_our_key and not caller.is_admin:
             raise RefusedError("forbidden", "Metrics take the admin key or SPENDGATE_METRICS_KEY.")
-    text = await asyncio.to_thread(services.telemetry.metrics.render, await gauges.read(services))
+    text = await asyncio.to_thread(Scrape(services.telemetry.metrics, await gauges.read(services)).render)
     return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})

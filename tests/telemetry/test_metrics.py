@@ -1,7 +1,9 @@
 import subprocess
 
 from proxy.core.records import ToolCall
-from proxy.telemetry.metrics import BudgetGauge, Gauges, Metrics, QuoteGauges
+from proxy.telemetry.exposition import Scrape
+from proxy.telemetry.gauges import BudgetGauge, Gauges, QuoteGauges
+from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.series import MAX_LABEL_VALUES, MAX_SERIES
 from tests.support.components import ROOT, promtool
 from tests.support.telemetry import a_call, samples
@@ -11,7 +13,7 @@ FULL = Gauges(False, 3, [BudgetGauge("task", 'a"\n\\', 10**9, 5 * 10**8, 10**8)]
 
 
 def scrape(metrics, gauges=QUIET):
-    return samples(metrics.render(gauges).decode())
+    return samples(Scrape(metrics, gauges).render().decode())
 
 
 def test_calls_are_counted_exactly():
@@ -113,7 +115,7 @@ def test_combinations_of_known_names_are_bounded_and_lose_no_money():
 def everything():
     metrics = Metrics()
     metrics.call(a_call(agent='half \ud83d "x"\n\\', actions="clamp", retry_reason="parse", rules_tokens=1))
-    return metrics.render(FULL)
+    return Scrape(metrics, FULL).render()
 
 
 def test_promtool_accepts_a_scrape_with_awkward_names():
