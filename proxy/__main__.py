@@ -1,3 +1,3 @@
-from proxy.cli.main import app
+from proxy.cli.main import main
 
-app(prog_name="spendgate")
+main()

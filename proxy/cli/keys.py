@@ -4,26 +4,26 @@ from typing import Annotated, Any
 
 import typer
 
-from proxy.auth import keys
+from proxy.auth.keys import PREFIX, hash_of, new_key
 from proxy.cli.client import DEFAULT_URL, AdminKey, Client, IdempotencyKey, Team, Url, as_dollars
 from proxy.core.keys import key_id_of
 from proxy.core.text import printable
 
 _HEADINGS = ("Id", "Team", "Name", "User", "Status", "Expires", "Last used", "Spent")
 
-app = typer.Typer(help="Issue, list and revoke keys on a running proxy. Takes the admin key.", no_args_is_help=True)
+keys = typer.Typer(help="Issue, list and revoke keys on a running proxy. Takes the admin key.", no_args_is_help=True)
 
 
 def key() -> None:
     """Make a team key, and print it with the line for the quota file."""
-    made = keys.new_key()
+    made = new_key()
     typer.echo(
         f"{made}\n\nGive that key to the team; it is stored nowhere. In the quota file, under the team's name:\n"
     )
-    typer.echo(f'    keys: ["{keys.hash_of(made)}"]')
+    typer.echo(f'    keys: ["{hash_of(made)}"]')
 
 
-@app.command()
+@keys.command()
 def create(
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="What the key is for.")],
     team: Team = None,
@@ -46,7 +46,7 @@ def create(
     typer.echo(printable(f"Issued {made['id']} to {owner}{until}. The key is not shown again."), err=True)
 
 
-@app.command("list")
+@keys.command("list")
 def list_keys(team: Team = None, url: Url = DEFAULT_URL, key: AdminKey = None) -> None:
     """List the issued keys, newest first, with their last use and spend."""
     from proxy.cli.tables import show
@@ -58,15 +58,15 @@ def list_keys(team: Team = None, url: Url = DEFAULT_URL, key: AdminKey = None) -
         typer.echo(f"No keys were issued{to_team}. The keys of the quota file are not listed.")
 
 
-@app.command()
+@keys.command()
 def revoke(
     key_id: Annotated[str, typer.Argument(metavar="ID", help="The id that `spendgate keys list` shows, or the key.")],
     url: Url = DEFAULT_URL,
     key: AdminKey = None,
 ) -> None:
     """Revoke a key, and with it the task keys that it made."""
-    if key_id.startswith(keys.PREFIX):  # someone who finds a leaked key has no id for it
-        key_id = key_id_of(keys.hash_of(key_id.strip()))
+    if key_id.startswith(PREFIX):  # someone who finds a leaked key has no id for it
+        key_id = key_id_of(hash_of(key_id.strip()))
     Client(url, key).request("DELETE", "keys", key_id)
     typer.echo(f"Revoked {printable(key_id)}, and the task keys that it made.")
 

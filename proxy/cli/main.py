@@ -1,17 +1,55 @@
 """The `spendgate` command. Each sub-command imports what it needs when it runs, so that the others start quickly."""
 
+import sys
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from proxy.cli import check, corrections, demo, init, keys, quote, reports, run, serve, tasks
+# Each command, and the module of `proxy.cli` that has it under that name.
+COMMANDS = {
+    "init": "init",
+    "serve": "serve",
+    "check": "check",
+    "report": "reports",
+    "export": "reports",
+    "advice": "reports",
+    "replay": "reports",
+    "demo": "demo",
+    "run": "run",
+    "key": "keys",
+    "keys": "keys",
+    "quote": "quote",
+    "confirm": "quote",
+    "approve": "tasks",
+    "stop": "tasks",
+    "top-up": "corrections",
+    "adjust": "corrections",
+}
 
-app = typer.Typer(
-    help="A reverse proxy that puts agents on a budget.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,  # those would print local variables, and so keys
-)
+
+def main() -> None:
+    """Sets up only the command that is asked for, unless all must be listed."""
+    asked = [word for word in sys.argv[1:2] if word in COMMANDS]
+    app_with(asked or COMMANDS)(prog_name="spendgate")
+
+
+def app_with(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="A reverse proxy that puts agents on a budget.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # those would print local variables, and so keys
+    )
+    app.callback()(_options)
+    for name in names:
+        module = import_module(f"proxy.cli.{COMMANDS[name]}")
+        if isinstance(command := getattr(module, name.replace("-", "_")), typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(context_settings=getattr(module, "PARSING", None))(command)
+    return app
 
 
 def _print_version(is_asked: bool) -> None:
@@ -22,27 +60,7 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     pass
-
-
-app.command()(init.init)
-app.command()(serve.serve)
-app.command()(check.check)
-app.command()(reports.report)
-app.command()(reports.export)
-app.command()(reports.advice)
-app.command()(reports.replay)
-app.command()(demo.demo)
-app.command(context_settings=run.PARSING)(run.run)
-app.command()(keys.key)
-app.add_typer(keys.app, name="keys")
-app.command()(quote.quote)
-app.command()(quote.confirm)
-app.command()(tasks.approve)
-app.command()(tasks.stop)
-app.command()(corrections.top_up)
-app.command()(corrections.adjust)

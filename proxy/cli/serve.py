@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from proxy.cli import allocator
 from proxy.cli.options import Config, Ledger, default_ledger
 from proxy.cli.starting import run_proxy
 
@@ -49,14 +50,13 @@ def serve(
     gc.set_threshold(YOUNG_OBJECTS)  # reference counts free a call's objects, so collect less often
     from proxy.app import Options
     from proxy.auth.callers import Access
-    from proxy.cli.allocator import keep_freed_memory
     from proxy.settings.loader import PACKAGED_FILE
     from proxy.telemetry.log import configure
     from proxy.web.listener import raise_file_limit
 
     configure(log_level)
     raise_file_limit()
-    keep_freed_memory()
+    allocator.keep_freed_memory()
     admin, metrics = (os.environ.get(f"SPENDGATE_{name}_KEY", "").strip() or None for name in ("ADMIN", "METRICS"))
     access = Access(admin_key=admin, metrics_key=metrics)
     run_proxy(_serve(Options(config or PACKAGED_FILE, ledger or default_ledger(), host, port, allow_keyless, access)))
@@ -73,6 +73,7 @@ async def _serve(options: "Options") -> None:
         loop.add_signal_handler(number, told_to_stop.set)
     async with running(options) as proxy:
         gc.freeze()
+        allocator.release_freed_memory()  # of starting
         typer.echo(_banner(proxy))
         await told_to_stop.wait()
         typer.echo("Finishing the calls in flight. A second signal ends at once.", err=True)

@@ -6,7 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
-from genai_prices import data
+import genai_prices.data as data
 from genai_prices.types import ModelInfo, Provider, TieredPrices
 
 from proxy.metering.tariff import Rates, Tariff, to_femtos, unit_rates

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from genai_prices import UpdatePrices
+import genai_prices
 
 from proxy.metering import published
 from proxy.metering.published import INSTALLED, PriceList
@@ -54,7 +54,7 @@ class LivePrices:
 def fetch(url: str, now_ms: int) -> PriceList:
     """Download a list, and accept it only if every model in it can be looked up and priced."""
     try:
-        snapshot = UpdatePrices(url=url).fetch()
+        snapshot = genai_prices.UpdatePrices(url=url).fetch()
         prices = PriceList(snapshot.providers if snapshot else [], now_ms, is_fetched=True)
         is_usable = _is_usable(prices)
     except Exception as error:  # noqa: BLE001

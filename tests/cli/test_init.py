@@ -2,12 +2,12 @@ import tomllib
 
 from typer.testing import CliRunner
 
-from proxy.cli.main import app
+from proxy.cli.main import COMMANDS, app_with
 from tests.support.components import ROOT
 
 
 def spendgate(*arguments):
-    return CliRunner().invoke(app, arguments)
+    return CliRunner().invoke(app_with(COMMANDS), arguments)
 
 
 def test_the_version_is_the_packages():

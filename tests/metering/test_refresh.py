@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from typer.testing import CliRunner
 
-from proxy.cli.main import app
+from proxy.cli.main import COMMANDS, app_with
 from tests.support.components import free_port
 from tests.support.rig import eventually, quota_file
 from tests.support.scripts import script_usage
@@ -115,7 +115,7 @@ async def test_a_call_in_flight_keeps_the_prices_that_it_was_held_at(rig, mirror
 async def test_check_shows_the_age_of_the_list(mirror, provider, tmp_path):
     async def check(**prices):
         (path := tmp_path / "quotas.yaml").write_text(quota_file(provider, prices=prices))
-        return (await asyncio.to_thread(CliRunner().invoke, app, ["check", str(path)])).output
+        return (await asyncio.to_thread(CliRunner().invoke, app_with(COMMANDS), ["check", str(path)])).output
 
     assert re.search(r"prices +installed .* ago; not refreshed", await check())
     assert re.search(r"prices +fetched less than a day ago; refreshed daily", await check(refresh=True, url=mirror.url))

@@ -5,7 +5,7 @@ import re
 from typer.main import get_command
 
 from proxy.auth.attribution import OUR_HEADERS
-from proxy.cli.main import app
+from proxy.cli.main import COMMANDS, app_with
 from proxy.core.refusal import STATUSES
 from tests.support.components import ROOT
 
@@ -13,7 +13,7 @@ PAGE = (ROOT / "docs/api.md").read_text(encoding="utf-8")
 
 
 def test_it_lists_every_command_and_error():
-    assert set(re.findall(r"`spendgate ([a-z][\w-]*)", PAGE)) == set(get_command(app).commands)
+    assert set(re.findall(r"`spendgate ([a-z][\w-]*)", PAGE)) == set(get_command(app_with(COMMANDS)).commands)
     assert {code: int(status) for status, code in re.findall(r"^\| (\d+) \| `(\w+)`", PAGE, re.M)} == STATUSES
 
 
