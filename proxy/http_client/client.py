@@ -54,8 +54,8 @@ class Client:
 
     async def send(self, method: str, address: Address, headers: CIMultiDict[str], upload: Upload) -> Reply:
         """Returns when the reply's head has come. Raises OSError or aiohttp.ClientError."""
+        head = _head(method, address.target, headers, len(upload.data))
         connection = self._take_idle(address.origin) or await self._connect(address.origin)
-        head = _head(method, address.target, connection.own_headers, headers, len(upload.data))
         upload.has_begun = True
         reply = connection.send(head, upload.data)
         try:
@@ -96,8 +96,8 @@ class Client:
             lent.close()
             raise ConnectionResetError("the server closed the connection at once")
         own = [f"{name}: {value}\r\n" for name in _OWN_HEADERS if (value := request.headers.get(name))]
-        idle = self._idle.setdefault(origin, {})
-        connection = Connection(lent.transport, "".join(own), partial(_keep, idle), partial(self._forget, idle))
+        idle, end_of_head = self._idle.setdefault(origin, {}), "".join([*own, "\r\n"]).encode()
+        connection = Connection(lent.transport, end_of_head, partial(_keep, idle), partial(self._forget, idle))
         self._open[connection] = lent
         return connection
 
@@ -110,11 +110,13 @@ def _keep(idle: dict[Connection, float], connection: Connection) -> None:
     idle[connection] = time.monotonic()
 
 
-def _head(method: str, target: str, own_headers: str, headers: CIMultiDict[str], length: int) -> bytes:
-    headers.setdefault("User-Agent", "spendgate")  # some firewalls refuse a request without one
-    lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers.items())]
-    if "\n" in (given := "".join(lines)) or "\r" in given:
+def _head(method: str, target: str, headers: CIMultiDict[str], length: int) -> bytes:
+    """All of it but the connection's own headers."""
+    lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers.items()), f"Accept-Encoding: {ACCEPTED_ENCODING}"]
+    if "User-Agent" not in headers:
+        lines.append("User-Agent: spendgate")  # some firewalls refuse a request without one
+    if length or method not in ("GET", "HEAD"):
+        lines.append(f"Content-Length: {length}")
+    if "\n" in (text := "".join(lines)) or "\r" in text:
         raise ValueError("a line break in a request's head would begin another header")
-    sized = f"Content-Length: {length}\r\n" if length or method not in ("GET", "HEAD") else ""
-    lines.insert(1, f"{own_headers}{sized}Accept-Encoding: {ACCEPTED_ENCODING}")
-    return "\r\n".join([*lines, "\r\n"]).encode(errors="surrogateescape")
+    return "\r\n".join([*lines, ""]).encode(errors="surrogateescape")

@@ -16,12 +16,12 @@ class Connection(asyncio.Protocol):
     def __init__(
         self,
         transport: asyncio.Transport,
-        own_headers: str,
+        end_of_head: bytes,
         when_idle: Callable[["Connection"], None],
         when_lost: Callable[["Connection"], None],
     ) -> None:
-        self.own_headers = own_headers  # the lines that every request on it must have
         self.transport = transport
+        self._end_of_head = end_of_head  # the headers that every request on it must have, and the blank line
         self._when_idle = when_idle
         self._when_lost = when_lost
         self._reply: Reply | None = None
@@ -38,7 +38,7 @@ class Connection(asyncio.Protocol):
     def send(self, head: bytes, body: bytes) -> Reply:
         reply = self._reply = Reply(self.transport)
         self._wants_body, self._has_ended, self._head_bytes = not head.startswith(b"HEAD "), False, 0
-        self.transport.writelines((head, body))
+        self.transport.writelines((head, self._end_of_head, body))
         return reply
 
     def data_received(self, data: bytes) -> None:

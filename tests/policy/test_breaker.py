@@ -1,11 +1,13 @@
 import json
 from pathlib import Path
+from random import Random
 
 import pytest
 
 from bench.breaker import replay
 from proxy.core.tasks import Conversation
 from proxy.policy.breaker import History, read_history
+from proxy.protocols.parse_cache import ParseCache
 from proxy.settings.schema import Settings
 from tests.support.histories import PROTOCOLS, Said, Step, User, facts_of, request
 
@@ -227,3 +229,18 @@ def test_real_runs_are_stopped_when_they_loop_and_seldom_when_they_succeed():
     successes = [run.stopped for run in runs if run.success]
     assert sum(successes) / len(successes) < 0.005
     assert {run.stopped for run in runs if run.has_four_in_a_row} == {True}
+
+
+@every_protocol
+@pytest.mark.parametrize("seed", range(4))
+def test_going_on_from_the_last_turn_finds_what_reading_it_all_does(protocol, seed):
+    random, settings, reader = Random(seed), Settings.model_validate(FILE), PROTOCOLS[protocol]
+    steps = [SAME, SAME, Step("wait_for_it"), *failing(3), *map(other, range(4))]
+    history, cache, kinds = [User("Go.")], ParseCache(), set()
+    for _ in range(60):
+        history += [Said("Done."), User("More.")] if random.random() < 0.03 else [random.choices(steps, k=seed + 1)]
+        fields = request(protocol, history)
+        resumed = reader.read(cache.parse(json.dumps(fields).encode(), reader.prompt_keys[0]), cache)
+        assert resumed.opening and (found := read_history(resumed, settings)) == read(history[1:], protocol)
+        kinds.add(bool(found.repeats))
+    assert kinds == {False, True}

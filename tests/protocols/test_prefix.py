@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from proxy.analytics.context_shares import context_shares
 from proxy.metering import size
+from proxy.policy.breaker import read_history
 from proxy.protocols.body import Body
 from proxy.protocols.parse_cache import ParseCache
 from proxy.protocols.prefix import new_part, prefix_hashes
@@ -115,7 +116,8 @@ def test_a_moved_cache_mark_is_no_change(conversation, data):
 @given(st.lists(conversations, min_size=1, max_size=2))
 def test_work_that_is_kept_between_turns_gives_what_a_fresh_reading_does(protocol, each):
     def results(reader, body, info):
-        return prefix_hashes(reader, body, info), size.count(size.bound(info), info), context_shares(info, "", SETTINGS)
+        sizes = size.count(size.bound(info), info), context_shares(info, "", SETTINGS)
+        return prefix_hashes(reader, body, info), sizes, read_history(info, SETTINGS)
 
     cache = ParseCache()
     bodies = [body_of(protocol, turns[:length]) for turns in each for length in range(1, len(turns) + 1)]
@@ -129,3 +131,15 @@ def test_a_turn_that_loads_a_deferred_tool_has_no_known_size():
         "messages", [User("Go."), Step("ToolSearch", result=[{"type": "tool_reference", "tool_name": "a"}])]
     )
     assert new_part(*read("messages", fields), 1) is None
+
+
+@every_protocol
+@pytest.mark.parametrize("before", ["Plain.", "A ligature that grows: \ufdfa"])
+@pytest.mark.parametrize("result", ["", "word " * 100, "😀" * 100, "\ufdfa" * 100])
+def test_the_new_part_has_its_own_text_and_allowance_and_none_of_the_earlier(protocol, before, result):
+    earlier = [User(before * 1000)]
+    known_items = len(request(protocol, earlier)[PROTOCOLS[protocol].prompt_keys[0]])
+    part = new_part(*read(protocol, request(protocol, [*earlier, Step(result=result)])), known_items)
+    assert [(block.kind, block.text) for block in part.blocks][-1] == ("result", result)
+    assert len(result.encode()) + size.FRAMING_TOKENS * len(part.blocks) < part.text_bytes < len(result.encode()) + 300
+    assert part.allowance_tokens == 30 * result.count("\ufdfa")

@@ -56,6 +56,17 @@ def test_a_history_that_is_edited_anywhere_is_written_whole(turns, at, removed, 
         assert json.loads(body.render(edited)) == edited
 
 
+def test_the_turns_after_an_edited_one_keep_their_bytes():
+    history, bookmark = [], None
+    for number in range(5):
+        history.append({"text": f"é{number}"})
+        bookmark = (body := Body(written("", history, 1), "messages", bookmark)).bookmark
+    messages = body.fields["messages"]
+    edited = body.fields | {"messages": [*messages[:2], {"text": "new"}, *messages[3:]]}
+    assert json.loads(raw := body.render(edited)) == edited
+    assert [f'"text": "é{number}"'.encode() in raw for number in range(5)] == [True, False, True, True, True]
+
+
 def test_the_messages_before_a_late_cache_mark_are_parsed_once():
     old = Body(written("", [{"n": 1}, {"n": 2, "cache_control": {}}, {"n": 3}], None), "messages")
     new = Body(written("", [{"n": n} for n in range(1, 6)], None), "messages", old.bookmark)

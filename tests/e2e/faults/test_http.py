@@ -138,6 +138,12 @@ async def test_a_header_that_is_not_ascii_fails_neither_way(gate, raw_provider, 
     assert float(await rig.spent()) == USUAL_USD
 
 
+async def test_a_caller_that_waits_to_be_asked_for_its_body_is_asked(gate):
+    rig = await gate()
+    async with rig.session.post(f"{rig.url}/v1/chat/completions", data=BODY, expect100=True) as response:
+        assert response.status == 200
+
+
 async def test_one_callers_cookie_is_not_sent_for_the_next(gate, provider):
     rig = await gate(upstreams={"named": {"base_url": provider.replace("127.0.0.1", "localhost") + "/v1"}})
     assert "Set-Cookie" in (await rig.call()).headers

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import ssl
-import subprocess
 
 import pytest
 import yaml
@@ -11,6 +9,7 @@ from aiohttp import web
 
 from proxy.ledger.db.database import UnavailableError
 from proxy.ledger.transaction import Transaction
+from tests.support.certificates import self_signed
 from tests.support.conduct import DOLLAR, last_words, spend
 from tests.support.ledgers import count
 from tests.support.rig import eventually, quota_file
@@ -95,22 +94,8 @@ async def test_a_line_break_in_the_providers_key_is_named(gate, provider, monkey
 
 
 async def test_an_untrusted_certificate_is_named(gate, stack, tmp_path):
-    pem = tmp_path / "own.pem"
-    command = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "ec",
-        "-pkeyopt",
-        "ec_paramgen_curve:P-256",
-        "-nodes",
-        "-subj",
-        "/CN=localhost",
-    ]
-    await asyncio.to_thread(subprocess.run, [*command, "-keyout", pem, "-out", pem], check=True, capture_output=True)
-    context, runner = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), web.AppRunner(web.Application())
-    context.load_cert_chain(pem)
+    _, context = await asyncio.to_thread(self_signed, tmp_path, "localhost")
+    runner = web.AppRunner(web.Application())
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
