@@ -241,6 +241,7 @@ def test_going_on_from_the_last_turn_finds_what_reading_it_all_does(protocol, se
         history += [Said("Done."), User("More.")] if random.random() < 0.03 else [random.choices(steps, k=seed + 1)]
         fields = request(protocol, history)
         resumed = reader.read(cache.parse(json.dumps(fields).encode(), reader.prompt_keys[0]), cache)
-        assert resumed.opening and (found := read_history(resumed, settings)) == read(history[1:], protocol)
+        found = read_history(resumed, settings)
+        assert resumed.opening and found == read(history[1:], protocol)
         kinds.add(bool(found.repeats))
     assert kinds == {False, True}
