@@ -14,7 +14,6 @@ from multidict import CIMultiDict
 from proxy.core.refusal import INTERNAL_ERROR, Refusal, RefusedError
 from proxy.core.response import ResponseInfo
 from proxy.gateway.capacity import in_thread
-from proxy.gateway.lockstep import next_step
 from proxy.gateway.outcome import AttemptResult, Outcome
 from proxy.gateway.request import CallRequest
 from proxy.gateway.responder import Responder
@@ -111,7 +110,7 @@ class Attempt:
 
     async def relay_trailing_bytes(self) -> None:
         """Some providers send more after a stream's last event."""
-        if self._reply and self._info.finished and self._responder.has_begun and not self._reply.is_spent:
+        if self._reply and self._info.finished and self._responder.has_begun and not self._reply.is_exhausted:
             with suppress(OSError):  # the reply was whole already
                 async with asyncio.timeout(LINGER_SECONDS):
                     while piece := await self._reply.read():
@@ -184,7 +183,6 @@ class Attempt:
     async def _read_whole(self, reply: Reply) -> Outcome:
         while piece := await self._read(reply):
             self._unsent.append(piece)
-        await next_step()
         data = b"".join(self._unsent).removeprefix(BOM_UTF8)
         parsed = parse_object(data) if len(data) <= INLINE_BYTES else await in_thread(parse_object, data)
         self._request.protocol.read_reply(parsed, self._info)

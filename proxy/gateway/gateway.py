@@ -91,11 +91,11 @@ class Gateway:
             return await responder.finish((await self._run(request, responder, refusal)).response)
 
     async def _run(self, request: CallRequest, responder: Responder, refusal: Refusal | None = None) -> _Served:
-        await next_step()
-        context = await self._context_of(request)
-        await next_step()
         self.calls_in_flight += 1
         try:
+            await next_step()
+            context = await self._context_of(request)
+            await next_step()
             admission = await self._admit(context, responder, refusal)
             if isinstance(admission.verdict, Grant):
                 return await self._forward(context, admission, responder)
@@ -182,16 +182,18 @@ class Gateway:
         return _Served(response, settled)
 
     async def _attempt(self, context: CallContext, admission: Admission, attempt: Attempt) -> AttemptResult:
+        headers, result = replies.budget_headers(admission.record, admission.remaining_nanos, with_cost=False), None
         self._attempts.add(attempt)
         try:
-            headers = replies.budget_headers(admission.record, admission.remaining_nanos, with_cost=False)
-            return await attempt.run(self.upstreams, headers)
+            try:
+                result = await attempt.run(self.upstreams, headers)
+            finally:
+                self._attempts.remove(attempt)  # it can't be interrupted any more
+            await next_step()
         except asyncio.CancelledError:
-            self._attempts.remove(attempt)  # it can't be interrupted any more
-            await self._settler.settle(context, admission, attempt.result(Outcome.CALLER_LEFT))
+            await self._settler.settle(context, admission, result or attempt.result(Outcome.CALLER_LEFT))
             raise
-        finally:
-            self._attempts.discard(attempt)
+        return result
 
     async def _call_planner(self, call: PlannerCall) -> PlannerReply:
         attribution, (body, info) = Attribution(TaskRef(call.payer)), parse(call.protocol, call.body, NO_TARGET)

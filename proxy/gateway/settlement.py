@@ -15,7 +15,6 @@ from proxy.gateway import fees
 from proxy.gateway.admission import Admission
 from proxy.gateway.billing import billed
 from proxy.gateway.cost import cost_of, worst_cost
-from proxy.gateway.lockstep import next_step
 from proxy.gateway.lost_usage import LostUsage, lacks_hidden_input
 from proxy.gateway.outcome import AttemptResult
 from proxy.gateway.prefixes import note_prefix
@@ -117,7 +116,6 @@ class Settler:
     async def _prepare(
         self, context: CallContext, admission: Admission, result: AttemptResult | None, caller_left: bool
     ) -> tuple[Settlement, str | None]:
-        await next_step()
         call, grant, settings = admission.record, admission.verdict, self._catalog().settings
         blocked, tool_calls = None, []
         if result and isinstance(grant, Grant):
@@ -126,7 +124,6 @@ class Settler:
                 call = _with_block(call, blocked)
             elif result.info.tool_uses and result.is_delivered and not caller_left:
                 tool_calls = self._tool_calls(call, result)
-        await next_step()
         call.latency_ms = round((time.monotonic() - context.began_at) * 1000)
         tool_results, rule_set = self._analyse(context, admission, call)
         return Settlement(call, admission.hold, tool_calls, tool_results, rule_set), blocked

@@ -74,9 +74,9 @@ class Client:
                 connection.transport.abort()
 
     async def close(self) -> None:
-        for connection, lent in self._open.items():
+        for connection, opened in self._open.items():
             connection.transport.abort()
-            lent.close()
+            opened.close()
         await self._connector.close()
 
     def _take_idle(self, origin: Origin) -> Connection | None:
@@ -91,14 +91,19 @@ class Client:
     async def _connect(self, origin: Origin) -> Connection:
         proxy, loop = URL(origin.proxy) if origin.proxy else None, asyncio.get_running_loop()
         request = aiohttp.ClientRequest("GET", URL(origin.url), proxy=proxy, loop=loop)
-        lent = await self._connector.connect(request, [], _TIMEOUT)
-        if not lent.transport or lent.transport.is_closing():
-            lent.close()
-            raise ConnectionResetError("the server closed the connection at once")
+        opened = await self._connector.connect(request, [], _TIMEOUT)
+        if (
+            not opened.transport
+            or opened.transport.is_closing()
+            or opened.protocol is None
+            or opened.protocol.should_close
+        ):
+            opened.close()
+            raise ConnectionResetError("the server answered or closed before it was asked")
         own = [f"{name}: {value}\r\n" for name in _OWN_HEADERS if (value := request.headers.get(name))]
         idle, end_of_head = self._idle.setdefault(origin, {}), "".join([*own, "\r\n"]).encode()
-        connection = Connection(lent.transport, end_of_head, partial(_keep, idle), partial(self._forget, idle))
-        self._open[connection] = lent
+        connection = Connection(transport, end_of_head, partial(_keep, idle), partial(self._forget, idle))
+        self._open[connection] = opened
         return connection
 
     def _forget(self, idle: dict[Connection, float], connection: Connection) -> None:

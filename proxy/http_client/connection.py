@@ -71,7 +71,8 @@ class Connection(asyncio.Protocol):
         self.transport.abort()  # without waiting to send the rest of a request
 
     def connection_lost(self, error: Exception | None) -> None:
-        if (reply := self._reply) and not error and _ends_by_closing(reply):
+        # uvloop drops what it has not decrypted yet if the server closes abruptly during a pause.
+        if (reply := self._reply) and not error and not reply.is_paused and _ends_by_closing(reply):
             reply.feed(b"", is_last=True)
         elif reply:
             reply.fail("the connection closed before the reply was whole")

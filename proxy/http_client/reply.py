@@ -7,7 +7,7 @@ from typing import Self
 from multidict import CIMultiDict
 
 ACCEPTED_ENCODING = "gzip"
-MAX_UNREAD_BYTES = 256 << 10  # past this, the connection is not read until the reader catches up
+MAX_UNREAD_BYTES = 1 << 20  # past this, the connection is not read until a busy reader catches up
 MAX_UNPACKED_BYTES = 1 << 20  # in one read, so that a small piece can't unpack to a huge one
 _COMPRESSIONS = ("gzip", "deflate", "br", "zstd")  # the last two were not asked for, and fail as not valid
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -20,7 +20,7 @@ class BadReplyError(ConnectionError):
 class Reply:
     __slots__ = (
         *("_arrival", "_error", "_transport", "_unpacker", "_unread", "_unread_bytes"),
-        *("bytes_read", "content_type", "headers", "is_whole", "status"),
+        *("bytes_read", "content_type", "headers", "is_paused", "is_whole", "status"),
     )
 
     def __init__(self, transport: asyncio.Transport) -> None:
@@ -28,14 +28,15 @@ class Reply:
         self.headers: CIMultiDict[str] = CIMultiDict()
         self.content_type = ""  # in lower case, and without parameters
         self.is_whole = False  # all of it has arrived, though it may not have been read
+        self.is_paused = False
         self._transport: asyncio.Transport | None = transport  # until nothing more can come
         self._unread: list[bytes] = []
         self._unpacker: zlib._Decompress | None = None
-        self._arrival: asyncio.Future[None] | None = None
+        self._arrival: asyncio.Future[None] | None = None  # while the reader waits, until it has read
         self._error = ""
 
     @property
-    def is_spent(self) -> bool:
+    def is_exhausted(self) -> bool:
         """Whether there is nothing more to read."""
         return not (self._unread or self._transport)
 
@@ -44,9 +45,9 @@ class Reply:
         while True:
             if self._unread:
                 piece, self._unread = b"".join(self._unread), []
-                if self._unread_bytes > MAX_UNREAD_BYTES and self._transport:
+                if self.is_paused and self._transport:
                     self._transport.resume_reading()
-                self._unread_bytes = 0
+                self._unread_bytes, self._arrival, self.is_paused = 0, None, False
                 if piece := self._unpack(self._unpacker, piece) if self._unpacker else piece:
                     self.bytes_read += len(piece)
                     return piece
@@ -97,8 +98,9 @@ class Reply:
             self._unread_bytes += len(piece)
         if is_last:
             self.is_whole, self._transport = True, None
-        elif self._unread_bytes > MAX_UNREAD_BYTES:
+        elif self._unread_bytes > MAX_UNREAD_BYTES and not self._arrival:  # else the reader is about to take them
             self._transport.pause_reading()
+            self.is_paused = True
         self._wake_reader()
 
     def fail(self, error: str) -> None:

@@ -42,7 +42,7 @@ FIRSTS_CHECKED, OTHERS_CHECKED = 16, 4
 CROWD, MAX_SLOWDOWN = 400, 4  # a check goes through all waiters, so each so many of them make checks rarer
 QUIET_TURNS = 5  # of the event loop: about as many as a call takes from its socket to the ledger
 MAX_GATHERING_TURNS = 24
-MAX_SETTLEMENTS = 1000  # in one transaction, so that a backlog doesn't keep the lock for long
+MAX_SETTLEMENTS = 250  # in one transaction, so that a backlog doesn't keep the lock for long
 UNAVAILABLE = Refusal("ledger_unavailable", "The budget ledger can't be reached, so nothing is spent. Retry shortly.")
 _CHECKED_AT = attrgetter("checked_at")
 

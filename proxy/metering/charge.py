@@ -6,7 +6,7 @@ from proxy.core.request import RequestInfo
 from proxy.core.response import ResponseInfo, Usage
 from proxy.metering.catalog import Model
 from proxy.metering.entries import undated
-from proxy.metering.tariff import FEMTOS_PER_NANO, Tariff, to_nanos
+from proxy.metering.tariff import Tariff, to_nanos
 from proxy.protocols.dialects import Dialect
 
 ASSUMED_WINDOW_TOKENS = 1_000_000
@@ -25,7 +25,7 @@ class WorstCase:
     output_rate: int = 0
 
     def nanos(self, output_limit: int) -> int:
-        return -(-(self.fixed_femtos + self.femtos_per_token * output_limit) // FEMTOS_PER_NANO)
+        return to_nanos(self.fixed_femtos + self.femtos_per_token * output_limit)
 
     def tokens(self, output_limit: int) -> int:
         return self.input_tokens + self.tokens_per_token * output_limit

@@ -49,7 +49,7 @@ class Size:
 def bound(info: RequestInfo) -> Size:
     has_schemas, tool_calls, media = info.folded("kinds", None, (False, 0, 0), _plus_kinds)
     most = info.text_bytes + media + info.stored_tokens + PREAMBLE_TOKENS * (1 + has_schemas)
-    size = Size(most, most, info.allowance_tokens, False, has_schemas, tool_calls)
+    size = Size(most, most, info.allowance_tokens, counted=False, has_schemas=has_schemas, tool_calls=tool_calls)
     if info.pictures:
         sizes = Counter(info.pictures).items()
         size.pictures = tuple((each, pictures.expected_tokens(each, info.model), times) for each, times in sizes)

@@ -118,8 +118,8 @@ def read_history(info: RequestInfo, settings: Settings) -> History:
 
 
 def _plus(settings: Settings, trail: _Trail, blocks: list[Block]) -> _Trail:
-    results, turn, last_step, last_block, is_answered = trail[:5]
-    steps, unanswered = list(trail.steps), _by_id(trail.unanswered)
+    results, turn, last_step, last_block, is_answered, open_calls, kept_steps = trail
+    steps, unanswered = list(kept_steps), _by_id(open_calls)
     for block in blocks:
         if (kind := block.kind) == "call":
             if is_answered:

@@ -129,7 +129,7 @@ def budgets_on(balance: Balance, quota: Quota, limit_nanos: int | None) -> list[
 
 
 def left_nanos(budgets: list[Budget]) -> int | None:
-    lefts = [budget.limit - budget.spent for budget in budgets if budget.unit == "usd" and not budget.is_rate]
+    lefts = [budget.left for budget in budgets if budget.unit == "usd" and not budget.is_rate]
     return min(lefts) if lefts else None
 
 

@@ -146,6 +146,13 @@ class Body:
         history = self.history_span
         return _digest(self.raw, 0, history.start), _digest(self.raw, history.stop, len(self.raw))
 
+    def history_bytes_after(self, items: int) -> int | None:
+        """Known only if an earlier turn had a bookmark there."""
+        for known, length in reversed(self.bookmark.places if self.bookmark else ()):
+            if known <= items:
+                return self.history_span.stop - length if known == items else None
+        return None
+
     def render(self, fields: Json) -> bytes:
         if len(fields) == len(self.fields) and all(map(is_, fields.values(), map(self.fields.get, fields, _ABSENT))):
             return self.raw

@@ -24,8 +24,8 @@ def read_usage(reply: Json, response_info: ResponseInfo, input_name: str, output
             return False
     details, output_details = object_at(usage, f"{input_key}_details"), object_at(usage, f"{output_key}_details")
     cached = count_at(details, "cached_tokens")
-    for alias in usage.keys() & _CACHED_KEYS if not cached else ():
-        cached = max(cached, count_at(usage, alias))
+    if not cached and (aliases := usage.keys() & _CACHED_KEYS):
+        cached = max(count_at(usage, alias) for alias in aliases)
     written = count_at(details, "cache_write_tokens") or count_at(usage, "cache_creation_input_tokens")
     audio, reasoning = count_at(details, "audio_tokens"), count_at(output_details, "reasoning_tokens")
 

@@ -5,23 +5,20 @@ because clients move them on each turn. The hash is cryptographic, since a match
 """
 
 import gc
-import itertools
 import marshal
 from dataclasses import dataclass
 from hashlib import sha256
-from operator import attrgetter
 from typing import Any
 
 from proxy.core.request import PREAMBLE, RequestInfo
 from proxy.protocols.base import ConversationProtocol
-from proxy.protocols.body import Body, Json, to_json
+from proxy.protocols.body import Body, Json, to_json, to_plain_json
 from proxy.protocols.content import CACHE_MARKS
 
 EARLIER_TURNS = 3  # how far back an earlier request is looked for, in case the latest ones were not recorded
 SEARCHED_BLOCKS = 500
 MAX_MARK_CHARACTERS = 100
 HASH_CHARACTERS = 32
-MARKUP_BYTES = 32  # as many as JSON has around a message, and around each block in it
 
 # These fields don't reach the prompt, and some differ on every call.
 _SETTINGS = frozenset(
@@ -31,7 +28,6 @@ _SETTINGS = frozenset(
         *("safety_identifier", "cache_control", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
     )
 )
-_TEXTS = attrgetter("text", "other_text", "tool", "call_id")
 _NESTING_KEYS = ("content", "output")  # other keys can hold the caller's own JSON, where nothing is a cache mark
 
 
@@ -65,16 +61,15 @@ def new_part(protocol: ConversationProtocol, body: Body, info: RequestInfo, know
     """What follows the prefix, as a request of its own. Return None if that can bring in more than it shows."""
     items = protocol.history(body)[known_items:]
     level: list[Any] = items
-    while level := gc.get_referents(*level):  # the members of all the lists and objects
+    while level := gc.get_referents(*level):  # the values in all the lists and objects
         if "tool_reference" in level or "tool_addition" in level:
             return None  # the provider loads a deferred tool's definition, which it has not counted yet
-    part = RequestInfo(info.model)
-    if info.pictures or info.hidden or info.allowance_tokens:  # only reading again tells which are the new part's
-        protocol.read_items(items, part)
+    text_bytes = body.history_bytes_after(known_items) or len(to_plain_json(items).encode(errors="replace"))
+    part = RequestInfo(info.model, text_bytes=text_bytes)
+    if info.pictures or info.audio or info.hidden or info.allowance_tokens:
+        protocol.read_items(items, part)  # only this tells which of them are the new part's
     else:
         part.blocks = info.blocks_from(known_items)
-    texts = "".join(itertools.chain.from_iterable(map(_TEXTS, part.blocks)))
-    part.text_bytes = len(texts.encode(errors="replace")) + MARKUP_BYTES * (len(items) + len(part.blocks))
     part.unbounded = info.unbounded
     return part
 

@@ -7,12 +7,14 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from proxy.cli.main import app
+from proxy.cli.main import COMMANDS, app_with
 from tests.support.quotes import NO_PLANNER, PLANNER, plan, plan_next
 
 
 async def spendgate(rig, *arguments):
-    return await asyncio.to_thread(CliRunner().invoke, app, [*arguments, "--url", rig.url], env={"COLUMNS": "120"})
+    return await asyncio.to_thread(
+        CliRunner().invoke, app_with(COMMANDS), [*arguments, "--url", rig.url], env={"COLUMNS": "120"}
+    )
 
 
 async def limits(rig):

@@ -197,10 +197,11 @@ async def test_a_slow_reader_holds_the_server_back_and_loses_nothing(serve):
     pieces = [bytes([number]) * (1 << 20) for number in range(64)]
     server = await serve([OK + b"Content-Length: %d\r\n\r\n" % (64 << 20), *pieces], [sized(b"ok")])
     reply = await server.send()
+    first = await reply.read()
     await eventually(lambda: server.writer.transport.get_write_buffer_size())
     await asyncio.sleep(0.1)
     assert server.written < 32
-    assert await reply.read_all(64 << 20) == b"".join(pieces)
+    assert first + await reply.read_all(64 << 20) == b"".join(pieces)
     assert (await server.fetch(), server.connections) == (b"ok", 1)
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import base64
+import json
 import re
+import socket
 from contextlib import suppress
 
 import pytest
@@ -86,3 +88,25 @@ async def test_each_plain_call_through_an_http_proxy_names_its_host_and_login(ga
     [requests] = heard
     assert re.findall(rb"POST (\S+)", requests) == [f"http://{HOST}/v1/chat/completions".encode()] * 3
     assert requests.count(LOGIN) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("states_length", [True, False])
+async def test_a_large_reply_is_whole_though_its_server_ends_tls_abruptly(spawn, stack, tmp_path, states_length):
+    reply = json.dumps({"choices": [{"message": {"content": "x" * 3_000_000}}], "usage": {"prompt_tokens": 1}}).encode()
+    head = b"HTTP/1.1 200 OK\r\n%s\r\n" % (b"Content-Length: %d\r\n" % len(reply) * states_length)
+    pem, context = await asyncio.to_thread(self_signed, tmp_path, "localhost")
+    listening = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    listening.settimeout(30)
+
+    def answer():
+        with context.wrap_socket(listening.accept()[0], server_side=True) as connection:
+            while (heard := connection.recv(1 << 16)) and not heard.endswith(b"}"):
+                pass
+            connection.sendall(head + reply)
+
+    upstreams = {"abrupt": {"base_url": f"https://localhost:{listening.getsockname()[1]}/v1"}}
+    rig = await spawn(env={"SSL_CERT_FILE": str(pem)}, upstreams=upstreams)
+    for _ in range(5):
+        _, got = await asyncio.gather(asyncio.to_thread(answer), rig.call())
+        assert (got.status, len(got.body)) == (200, len(reply))

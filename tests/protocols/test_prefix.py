@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from proxy.analytics.context_shares import context_shares
 from proxy.metering import size
 from proxy.policy.breaker import read_history
-from proxy.protocols.body import Body
+from proxy.protocols.body import Body, to_plain_json
 from proxy.protocols.parse_cache import ParseCache
 from proxy.protocols.prefix import new_part, prefix_hashes
 from tests.support.histories import PROTOCOLS, Said, Step, User, request
@@ -135,11 +135,14 @@ def test_a_turn_that_loads_a_deferred_tool_has_no_known_size():
 
 @every_protocol
 @pytest.mark.parametrize("before", ["Plain.", "A ligature that grows: \ufdfa"])
-@pytest.mark.parametrize("result", ["", "word " * 100, "😀" * 100, "\ufdfa" * 100])
-def test_the_new_part_has_its_own_text_and_allowance_and_none_of_the_earlier(protocol, before, result):
-    earlier = [User(before * 1000)]
-    known_items = len(request(protocol, earlier)[PROTOCOLS[protocol].prompt_keys[0]])
-    part = new_part(*read(protocol, request(protocol, [*earlier, Step(result=result)])), known_items)
-    assert [(block.kind, block.text) for block in part.blocks][-1] == ("result", result)
-    assert len(result.encode()) + size.FRAMING_TOKENS * len(part.blocks) < part.text_bytes < len(result.encode()) + 300
+@pytest.mark.parametrize("result", ["", "word " * 100, "😀" * 100, "\ufdfa" * 100, "\x01" * 100])
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_the_new_part_has_its_own_size_and_none_of_the_earlier(protocol, before, result, is_resumed):
+    earlier, key, cache = [User(before * 1000)], PROTOCOLS[protocol].prompt_keys[0], ParseCache()
+    known_items = len(read(protocol, request(protocol, earlier), cache)[1].fields[key])
+    fields = request(protocol, [*earlier, Step(result=result)])
+    part = new_part(*read(protocol, fields, cache if is_resumed else None), known_items)
+    assert (part.blocks[0].kind, part.blocks[-1].text) in [("call", result), ("assistant", result)]
+    new_items = fields[key][known_items:]
+    assert len(to_plain_json(new_items).encode()) <= part.text_bytes <= len(json.dumps(new_items)) + 1
     assert part.allowance_tokens == 30 * result.count("\ufdfa")

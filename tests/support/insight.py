@@ -5,7 +5,7 @@ from random import Random
 
 from typer.testing import CliRunner
 
-from proxy.cli.main import app
+from proxy.cli.main import COMMANDS, app_with
 from tests.support.histories import Said, Step, User, request
 from tests.support.rig import PATHS
 
@@ -43,4 +43,6 @@ async def use_tool(rig, agent, tool, results, **options):
 
 
 async def spendgate(ledger, *arguments):
-    return await asyncio.to_thread(CliRunner().invoke, app, [*map(str, arguments), "--ledger", str(ledger)])
+    return await asyncio.to_thread(
+        CliRunner().invoke, app_with(COMMANDS), [*map(str, arguments), "--ledger", str(ledger)]
+    )

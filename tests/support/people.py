@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from proxy.auth.callers import Access
 from proxy.auth.keys import hash_of
-from proxy.cli.main import app
+from proxy.cli.main import COMMANDS, app_with
 
 ADMIN, RED = "admin-key", "sg-red"
 KEYED = {"access": Access(admin_key=ADMIN)}
@@ -27,4 +27,4 @@ async def task_key(rig, maker, task=None, **options):
 async def spendgate(*arguments, **variables):
     """Runs a command, with none of the variables that the tests' own shell may have."""
     unset = dict.fromkeys(["SPENDGATE_KEY", "SPENDGATE_ADMIN_KEY", "SPENDGATE_URL"])
-    return await asyncio.to_thread(CliRunner().invoke, app, arguments, env=unset | variables)
+    return await asyncio.to_thread(CliRunner().invoke, app_with(COMMANDS), arguments, env=unset | variables)

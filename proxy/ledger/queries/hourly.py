@@ -11,8 +11,8 @@ from proxy.ledger.queries.selection import Grouping
 from proxy.ledger.queries.sources import CALLS, MAIN_MEASURES, TOOL_CALLS, Source
 from proxy.ledger.transaction import Transaction
 
-SUMMED_AT_ONCE = 2000
-TEAMS_PER_RUN, MAX_RUNS = 200, 5  # see `due_batches`
+SUMMED_AT_ONCE = 500  # the sums may have a row for each record, and all of them are in memory together
+TEAMS_PER_RUN, MAX_RUNS = 50, 20  # see `due_batches`
 SUMMED = (CALLS, TOOL_CALLS)  # adjustments are few
 
 NAME_COLUMNS = ("name", "detail", "subdetail")
