@@ -131,7 +131,9 @@ class RequestInfo:
         self.pictures += items.pictures
         self.hidden += items.hidden
         self.unbounded += items.unbounded
-        self.other_models += [model for model in items.other_models if model not in self.other_models]
+        for model in items.other_models:
+            if model not in self.other_models:
+                self.other_models.append(model)
         self.text_bytes += items.text_bytes
         self.allowance_tokens += items.allowance_tokens
         self.searches += items.searches

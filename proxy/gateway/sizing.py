@@ -75,7 +75,7 @@ class Sizer:
 
 def _request_hash(body: Body) -> str:
     """Where the URL names the model, equal bodies can be different requests."""
-    target, of_body = body.target, fingerprint(body.raw)
+    target, of_body = body.target, body.fingerprint()
     return fingerprint(f"{target.method} {target.path}?{target.query} {of_body}") if target.model else of_body
 
 

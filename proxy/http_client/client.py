@@ -92,12 +92,8 @@ class Client:
         proxy, loop = URL(origin.proxy) if origin.proxy else None, asyncio.get_running_loop()
         request = aiohttp.ClientRequest("GET", URL(origin.url), proxy=proxy, loop=loop)
         opened = await self._connector.connect(request, [], _TIMEOUT)
-        if (
-            not opened.transport
-            or opened.transport.is_closing()
-            or opened.protocol is None
-            or opened.protocol.should_close
-        ):
+        transport, protocol = opened.transport, opened.protocol
+        if transport is None or protocol is None or transport.is_closing() or protocol.should_close:
             opened.close()
             raise ConnectionResetError("the server answered or closed before it was asked")
         own = [f"{name}: {value}\r\n" for name in _OWN_HEADERS if (value := request.headers.get(name))]

@@ -119,10 +119,10 @@ class Transaction:
     def save(self) -> None:
         changed = []
         for key, task in self._tasks.items():
-            if task and (row := TASKS.row(task)) != self._recent_tasks.get(key, (task, ()))[1]:
+            if task and (row := TASKS.row(task)) != (stored := self._recent_tasks.get(key, (task, ()))[1]):
                 self._recent_tasks[key] = task, row
-                changed.append(row)
-        TASKS.write_rows(self.db, changed)
+                changed.append((stored, row))
+        TASKS.write_changes(self.db, changed)
         self.balances.save()
         self._write_holds()
 

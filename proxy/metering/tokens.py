@@ -8,6 +8,7 @@ import re
 import threading
 from functools import cache
 from importlib.metadata import distribution
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -54,8 +55,13 @@ def measure(text: str) -> Count:
     tokens = pieces = 0
     for start in range(0, len(text), SLICE_CHARACTERS):
         ranks = encoding.encode_ordinary(text[start : start + SLICE_CHARACTERS])
-        tokens, pieces = tokens + len(ranks), pieces + sum([most_pieces[rank] for rank in ranks])
+        tokens, pieces = tokens + len(ranks), pieces + _sum_at(most_pieces, ranks)
     return Count(tokens, pieces - tokens)
+
+
+def _sum_at(table: bytes, places: list[int]) -> int:
+    """Twice as quick as a loop. Given one place, `itemgetter` would return no tuple."""
+    return sum(itemgetter(*places)(table)) if len(places) > 1 else sum([table[place] for place in places])
 
 
 def _most_pieces(token: bytes, rank: int) -> int:

@@ -12,9 +12,10 @@ from itertools import pairwise, repeat, takewhile
 from operator import is_, itemgetter
 from typing import Any, NamedTuple, NoReturn
 
-from xxhash import xxh3_128, xxh3_128_intdigest
+from xxhash import xxh3_64, xxh3_128, xxh3_128_intdigest
 
 from proxy.core.refusal import RefusedError, invalid
+from proxy.core.text import fingerprint
 from proxy.protocols.target import NO_TARGET
 
 MAX_DEPTH = 128
@@ -60,7 +61,7 @@ class Bookmark(NamedTuple):
     """A place near the end of a history. The next turn is the same up to there, so parsing can resume there."""
 
     length: int  # of the body so far, up to the end of an item
-    digest: xxh3_128  # of those bytes, which are not kept
+    digests: "_Digests"  # of those bytes, which are not kept
     fields: Json  # the members before the history
     spans: dict[str, slice]
     key: str  # the key of the history, which starts at byte `start`
@@ -70,12 +71,21 @@ class Bookmark(NamedTuple):
     later: dict[str, Member]  # the lists after the history
 
     def begins(self, raw: bytes) -> bool:
-        return len(raw) > self.length and _digest(raw, 0, self.length) == self.digest.intdigest()
+        return len(raw) > self.length and _digest(raw, 0, self.length) == self.digests.secret.intdigest()
 
-    def digest_up_to(self, raw: bytes, length: int) -> xxh3_128:
-        digest = self.digest.copy()
-        digest.update(memoryview(raw)[self.length : length])
-        return digest
+
+class _Digests(NamedTuple):
+    secret: xxh3_128  # proves that a body begins with the same bytes
+    public: xxh3_64  # is the same in every process
+
+    def plus(self, more: memoryview) -> "_Digests":
+        secret, public = self.secret.copy(), self.public.copy()
+        secret.update(more)
+        public.update(more)
+        return _Digests(secret, public)
+
+
+_START: tuple[Places, _Digests, int] = (), _Digests(xxh3_128(seed=_SEED), xxh3_64()), 0
 
 
 def _digest(raw: bytes, start: int, stop: int) -> int:
@@ -137,6 +147,11 @@ class Body:
         if "\\u" in member:
             return to_plain_json(self.fields[key])
         return member[member.index(":", _decode_at(member)[1]) + 1 :].lstrip()
+
+    def fingerprint(self) -> str:
+        if not (mark := self.bookmark):
+            return fingerprint(self.raw)
+        return mark.digests.plus(memoryview(self.raw)[mark.length :]).public.hexdigest()
 
     def digest_of(self, key: str) -> int:
         span = self._spans[key]
@@ -233,10 +248,10 @@ class Body:
         settled = len(ends) - 1 if marked < 0 else bisect(ends, marked) - 1
         if settled and type(items[known + settled - 1]) is dict:  # a number could have more digits next time
             length, earlier = rest.offset(ends[settled]), self.bookmark
-            places = earlier.places if earlier else ()
+            places, digests, known_bytes = (earlier.places, earlier.digests, earlier.length) if earlier else _START
             self.bookmark = Bookmark(
                 length,
-                earlier.digest_up_to(self.raw, length) if earlier else xxh3_128(memoryview(self.raw)[:length], _SEED),
+                digests.plus(memoryview(self.raw)[known_bytes:length]),
                 dict(self.fields),
                 dict(self._spans),
                 key,

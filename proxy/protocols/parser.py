@@ -29,7 +29,7 @@ class ParseCaches:
     def put_back(self, payer: Payer, cache: ParseCache | None) -> None:
         if cache and 0 < cache.memory_bytes <= MAX_ENTRY_MEMORY:
             self._caches[payer] = cache
-            while self._caches.currsize > USUAL_CACHE_MEMORY and len(self._caches) > LEAST_CONVERSATIONS:
+            while len(self._caches) > LEAST_CONVERSATIONS and self._caches.currsize > USUAL_CACHE_MEMORY:
                 self._caches.popitem()
 
 

@@ -23,7 +23,7 @@ def read(raw, *how):
         body = Body(raw, *how)
     except RefusedError as error:
         return error.refusal.code
-    return body.fields, body.render(body.fields | {"added": 1})
+    return body.fields, body.fingerprint(), body.render(body.fields | {"added": 1})
 
 
 def written(head, history, indent):

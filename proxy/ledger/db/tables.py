@@ -86,6 +86,14 @@ class _Tasks(Table[Task]):
         super().__init__("tasks", Task, key=("team", "id"))
         *plain, _memory = _names(Task)
         self._values = attrgetter(*plain)
+        only_memory = "ON CONFLICT (team, id) DO UPDATE SET memory = excluded.memory"
+        self._memories = self._into._replace(on_conflict=only_memory)
+
+    def write_changes(self, db: Database, changes: list[tuple[Row, Row]]) -> None:
+        """Takes old and new rows. Most calls change only a task's memory, and then no index need be rewritten."""
+        self.write_rows(db, [new for old, new in changes if old[:-1] != new[:-1]])
+        if memories := [new for old, new in changes if old[:-1] == new[:-1]]:
+            db.insert(self._memories, memories)
 
     def row(self, record: Task) -> Row:
         return (*self._values(record), "" if record.memory == _NO_MEMORY else to_json(record.memory))
