@@ -12,7 +12,7 @@ from proxy.ledger.queries.sources import CALLS, MAIN_MEASURES, TOOL_CALLS, Sourc
 from proxy.ledger.transaction import Transaction
 
 SUMMED_AT_ONCE = 500  # the sums may have a row for each record, and all of them are in memory together
-TEAMS_PER_RUN, MAX_RUNS = 50, 20  # see `due_batches`
+TEAMS_PER_RUN, MIN_RUNS, MAX_RUNS = 50, 4, 20  # see `due_batches`
 SUMMED = (CALLS, TOOL_CALLS)  # adjustments are few
 
 NAME_COLUMNS = ("name", "detail", "subdetail")
@@ -73,9 +73,9 @@ class Batch:
 def due_batches(db: Database, now_ms: int, teams: int = 1) -> list[Batch]:
     """Empty until enough records have gathered.
 
-    A kind with few names has about a row for each team, however long the run. So with many teams its runs are longer.
+    A kind with few names has about a row for each team, however long the run. So its runs are longer, the more teams.
     """
-    runs = min(1 + teams // TEAMS_PER_RUN, MAX_RUNS)
+    runs = min(MIN_RUNS + teams // TEAMS_PER_RUN, MAX_RUNS)
     return [
         batch
         for source in SUMMED
