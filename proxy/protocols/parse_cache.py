@@ -71,12 +71,13 @@ class ParseCache:
         length, known = min(len(self._bookmark.items), len(items)) if self._bookmark else 0, self._opening
         if not length:
             return 0
-        opening, start, memory, memo = RequestInfo(info.model), 0, 0, {}
         # `parse` returns the same object for an item only if it and all items before it are unchanged.
         is_kept = known and known.length <= length and items[known.length - 1] is known.last_item
         if known and is_kept and (known.reader, known.info.model) == (reader, info.model):
-            opening.add(known.info)
-            start, memory, memo = known.length, known.memory_bytes, known.memo
+            opening, start, memory, memo = known.info, known.length, known.memory_bytes, known.memo
+        else:
+            opening, start, memory, memo = RequestInfo(info.model), 0, 0, {}
+        self._opening = None  # a reader that fails would leave it half extended
         known_blocks = len(opening.blocks)
         for index in range(start, length):
             reader(index, items[index], opening)
