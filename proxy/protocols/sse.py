@@ -36,8 +36,8 @@ def spans_with(events: bytes, needles: Iterable[bytes]) -> list[tuple[int, int]]
     """Return the start and end of each event that contains one of the needles, in order."""
     starts: dict[int, int] = {}  # by end, so that an event with several needles counts once
     for needle in needles:
-        end = 0
-        while (found := events.find(needle, end)) >= 0:
+        end, last = 0, events.rfind(needle)  # most are absent, and `rfind` shows that twice as quickly
+        while end <= last and (found := events.find(needle, end)) >= 0:
             start, end = _last_end(events, end, found) or end, _next_end(events, found)
             starts[end] = start
     return [(starts[end], end) for end in sorted(starts)]
