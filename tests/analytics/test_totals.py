@@ -36,6 +36,7 @@ QUESTIONS = [*([by] for by in GROUPINGS), ["team", "model"], ["day", "user"], ["
 @pytest.fixture
 def tx(ledger, monkeypatch):
     monkeypatch.setattr(hourly, "SUMMED_AT_ONCE", 40)
+    monkeypatch.setattr(hourly, "MIN_RUNS", 1)
     with closing(database_at(ledger)) as db:
         migrate(db)
         yield Transaction(db, lambda account, at_ms: [FOREVER], NOW_MS)
@@ -109,7 +110,7 @@ def test_totals_change_no_answer_and_each_answer_is_the_sum_of_its_entries(tx):
 def test_with_many_teams_the_totals_with_few_names_wait_for_longer_runs(tx):
     record(tx.db, 300)
     before = answers(tx.db)
-    catch_up(tx, teams=1000)
+    catch_up(tx, teams=4 * hourly.TEAMS_PER_RUN)
     marks = {kind: hourly.mark(tx.db, hourly.TOOL_CALLS, kind) for kind in ("model", "agent", "user", "task")}
     assert marks == {"model": 200, "agent": 200, "user": 280, "task": 280}
     assert answers(tx.db) == before
@@ -166,6 +167,7 @@ def test_calls_are_counted_after_all_earlier_ones_were_pruned(tx):
 
 async def test_a_running_proxy_keeps_the_totals(gate, monkeypatch):
     monkeypatch.setattr(hourly, "SUMMED_AT_ONCE", 2)
+    monkeypatch.setattr(hourly, "MIN_RUNS", 1)
     monkeypatch.setattr("proxy.service.upkeep.IDLE_SECONDS", 0.01)
     rig = await gate()
     for _ in range(5):
