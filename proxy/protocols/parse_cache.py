@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from sys import getsizeof
 from typing import Any, NamedTuple
 
 from proxy.core.request import Block, Opening, RequestInfo
@@ -10,8 +11,7 @@ from proxy.protocols.fields import without
 
 HeadReader = Callable[[Body], RequestInfo]
 ItemReader = Callable[[int, Json, RequestInfo], None]
-_KEY_BYTES = 96  # a short key of a JSON object, and its entry
-_OBJECT_BYTES = 200  # a small list or object, or a block
+_KEY_BYTES = 64  # a short key of a JSON object
 
 
 class _Head(NamedTuple):
@@ -90,12 +90,10 @@ class ParseCache:
 
 def _memory_of(values: list[Json], blocks: list[Block]) -> int:
     """Measure parsed JSON and the blocks read from it. One emoji makes a Python string four times as large."""
-    parsed, level = list[object](), list[object](values)
+    memory, seen, level = 0, set[int](), list[object](values)
     while level:
-        parsed += level
+        memory += sum(map(getsizeof, level)) + _KEY_BYTES * len(level)
+        seen.update(map(id, level))
         level = gc.get_referents(*level)
-    strings = [each for each in parsed if type(each) is str]
-    seen = set(map(id, strings))
     texts = [text for block in blocks for text in (block.text, block.other_text) if text and id(text) not in seen]
-    others = len(parsed) - len(strings) + len(blocks)
-    return sum(map(str.__sizeof__, strings + texts)) + _OBJECT_BYTES * others + _KEY_BYTES * len(parsed)
+    return memory + sum(map(getsizeof, blocks)) + sum(map(getsizeof, texts))

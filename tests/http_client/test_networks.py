@@ -65,9 +65,13 @@ async def three_calls(rig):
 
 
 @pytest.mark.slow
-async def test_calls_over_tls(spawn, tls_provider):
+async def test_calls_over_tls_and_an_end_with_the_connection_open(spawn, tls_provider):
     port, trust = await tls_provider("localhost")
-    await three_calls(await spawn(env=trust, upstreams={"mock": {"base_url": f"https://localhost:{port}/v1"}}))
+    rig = await spawn(env=trust, upstreams={"mock": {"base_url": f"https://localhost:{port}/v1"}})
+    await three_calls(rig)
+    rig.process.terminate()
+    assert await asyncio.to_thread(rig.process.wait, 30) == 0
+    assert not re.search("ERROR|WARNING|Traceback", rig.config.with_name("serve.log").read_text())
 
 
 async def test_calls_over_tls_share_one_tunnel_through_an_http_proxy(spawn, tls_provider, http_proxy):
