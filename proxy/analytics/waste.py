@@ -1,13 +1,12 @@
 """What part of a call's cost could have been avoided. Advice adds these amounts up."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 from proxy.analytics.context_shares import ContextShares
 from proxy.analytics.prompt_fingerprint import write_fingerprint
 from proxy.core.records import Call, RuleSet
+from proxy.core.slots import slots
 from proxy.core.text import fingerprint
 from proxy.metering.tariff import FEMTOS_PER_NANO, Rates
 from proxy.policy.candidates import Candidate
@@ -38,7 +37,7 @@ class WasteDetector:
     """Compares each call with the latest ones of this process, which costs less than asking the ledger."""
 
     def __init__(self) -> None:
-        self._by_request, self._by_prompt, self._by_rules = _latest_calls(), _latest_calls(), _latest_calls()
+        self._by_request, self._by_prompt, self._by_rules = (slots(CACHE_ENTRIES, _Latest) for _ in range(3))
         self._fingerprinted: set[int] = set()
         self._fingerprint_counts: Counter[tuple[str, str]] = Counter()
         self._window_ends_at_ms = 0
@@ -112,7 +111,3 @@ def _cache_miss_nanos(call: Call, tokens: int, rates: Rates) -> int:
     written = min(tokens, call.cache_write_tokens)
     femtos = written * rates.cache_write + (tokens - written) * rates.input - tokens * rates.cache_read
     return max(0, femtos // FEMTOS_PER_NANO)
-
-
-def _latest_calls() -> Callable[[int], _Latest]:
-    return lru_cache(CACHE_ENTRIES)(lambda _: _Latest())

@@ -1,13 +1,13 @@
 """Finding the earlier call that a request extends, and recording a call for the request that will extend it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-
-from cachetools import LRUCache
 
 from proxy.core.records import Call, PrefixCount
 from proxy.core.request import STORED_CONVERSATION, RequestInfo
 from proxy.core.response import ResponseInfo
+from proxy.core.slots import Slot, slots
 from proxy.gateway.capacity import in_thread
 from proxy.gateway.request import CallRequest
 from proxy.ledger.ledger import Ledger
@@ -31,7 +31,7 @@ class Prefixes:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._recent = LRUCache[tuple[str, str], PrefixCount](REMEMBERED_CALLS)
+        self._recent: Callable[[tuple[str, str]], Slot[PrefixCount]] = slots(REMEMBERED_CALLS, Slot)
 
     async def find(self, request: CallRequest) -> tuple[str | None, KnownPrefix | None]:
         """Return the hash to record for this request, and its known prefix."""
@@ -60,11 +60,11 @@ class Prefixes:
     def remember(self, call: Call) -> None:
         if call.prefix_hash and call.prefix_tokens:
             count = PrefixCount(call.model, call.upstream, call.prefix_tokens, call.output_tokens)
-            self._recent[call.team, call.prefix_hash] = count
+            self._recent((call.team, call.prefix_hash)).value = count
 
     async def _counts(self, team: str, hashes: PrefixHashes) -> dict[str, PrefixCount]:
         likely = [each for each, length in hashes.earlier.items() if length >= hashes.last_turn]
-        found = {each: count for each in likely if (count := self._recent.get((team, each)))}
+        found = {each: count for each in likely if (count := self._recent((team, each)).value)}
         if found or len(hashes.earlier) < 2:  # a conversation's first call is not worth a read
             return found
         return await self._ledger.look_up(lambda db: prefixes.counts(db, team, hashes.earlier))

@@ -48,8 +48,9 @@ def prefix_hashes(protocol: ConversationProtocol, body: Body, info: RequestInfo)
     turns, lengths = _turn_starts(info), {len(items)}
     if [block.kind for block in info.blocks[-2:]] == ["user", "user"]:
         lengths.add(len(items) - 1)  # a second message, with no reply between
-    earlier = {hash_of(length): length for length in sorted({*lengths, *turns}, reverse=True) if length}
-    return PrefixHashes(hash_of(len(items)), earlier, turns[0] if turns else 0)
+    hashes = {length: hash_of(length) for length in sorted({*lengths, *turns}, reverse=True)}
+    earlier = {digest: length for length, digest in hashes.items() if length}
+    return PrefixHashes(hashes[len(items)], earlier, turns[0] if turns else 0)
 
 
 def conversation_hash(conversation_id: str) -> str:
