@@ -182,13 +182,14 @@ class Body:
         if (mark := self.bookmark) and key == mark.key and type(value) is list:
             same = sum(takewhile(bool, map(is_, value, mark.items)))
             if place := bisect(mark.places, same, key=itemgetter(0)):
-                return self._changed_history(mark, value, mark.places[place - 1 :])
+                end = len(self.fields[key]), self.history_span.stop - 1
+                return self._changed_history(mark, value, (*mark.places[place - 1 :], end))
         return [f"{to_json(key)}:{to_json(value)}".encode()]
 
     def _changed_history(self, mark: Bookmark, items: list[Any], places: Places) -> list[bytes | memoryview]:
         """It is unchanged up to the first of the places. After that, each turn that is unchanged keeps its bytes."""
-        raw, (at, length) = memoryview(self.raw), places[0]
-        turns = {id(mark.items[i]): (mark.items[i:j], raw[start:stop]) for (i, start), (j, stop) in pairwise(places)}
+        raw, sent, (at, length) = memoryview(self.raw), self.fields[mark.key], places[0]
+        turns = {id(sent[i]): (sent[i:j], raw[start:stop]) for (i, start), (j, stop) in pairwise(places) if i < j}
         pieces: list[bytes | memoryview] = [raw[mark.start : length]]
         while at < len(items):
             turn, text = turns.get(id(items[at]), ([], b""))

@@ -67,6 +67,15 @@ def test_the_turns_after_an_edited_one_keep_their_bytes():
     assert [f'"text": "é{number}"'.encode() in raw for number in range(5)] == [True, False, True, True, True]
 
 
+def test_the_messages_from_a_cache_mark_on_keep_their_bytes_after_an_earlier_edit():
+    history = [{"text": "é0"}, {"text": "é1", "cache_control": {}}, {"text": "é2"}]
+    body = Body(written("", history, 1), "messages", Body(written("", [], 1), "messages").bookmark)
+    messages = body.fields["messages"]
+    edited = body.fields | {"messages": [messages[0], {"text": "new"}, *messages[2:]]}
+    assert json.loads(raw := body.render(edited)) == edited
+    assert [f'"text": "é{number}"'.encode() in raw for number in range(3)] == [False, True, True]
+
+
 def test_the_messages_before_a_late_cache_mark_are_parsed_once():
     old = Body(written("", [{"n": 1}, {"n": 2, "cache_control": {}}, {"n": 3}], None), "messages")
     new = Body(written("", [{"n": n} for n in range(1, 6)], None), "messages", old.bookmark)
