@@ -33,7 +33,7 @@ class Part:
 
 def write_fingerprint(blocks: Sequence[Block]) -> str:
     blocks = blocks[:MAX_BLOCKS]
-    return to_json([_part(block, len(blocks)) for block in blocks])
+    return to_json(list[Part], [_part(block, len(blocks)) for block in blocks])
 
 
 def read_fingerprint(stored: str) -> list[Part]:

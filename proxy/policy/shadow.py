@@ -34,7 +34,7 @@ def record(
         as_if.finding = decision.finding
         restrain(grant, as_if, counted, result.budgets, catalog.settings, result.seen, bool(snapshot.lineage))
         result.actions = grant.actions
-    call.shadow, call.premises = json.dumps(result.as_json()), to_json(premises)
+    call.shadow, call.premises = json.dumps(result.as_json()), to_json(Premises, premises)
     for balance in snapshot.balances:
         balance.saved_nanos += call.cost_nanos + fees_nanos - result.with_fees(fees_nanos)
         balance.saved_tokens += call.input_tokens + call.output_tokens - result.tokens

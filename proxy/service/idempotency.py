@@ -31,7 +31,7 @@ async def once(
         return await ledger.write(checked)
     # Only the key's hash is stored, because a new API key is derived from it.
     request_id = idempotency.RequestId(session.caller.name, hash_of(key), hash_of(json.dumps(request)))
-    stored = await ledger.write(lambda tx: idempotency.once(tx, request_id, lambda tx: to_json(checked(tx))))
+    stored = await ledger.write(lambda tx: idempotency.once(tx, request_id, lambda tx: to_json(shape, checked(tx))))
     result: T = from_json(shape, stored)
     return result
 

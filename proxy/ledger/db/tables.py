@@ -96,7 +96,7 @@ class _Tasks(Table[Task]):
             db.insert(self._memories, memories)
 
     def row(self, record: Task) -> Row:
-        return (*self._values(record), "" if record.memory == _NO_MEMORY else to_json(record.memory))
+        return (*self._values(record), "" if record.memory == _NO_MEMORY else to_json(Memory, record.memory))
 
     def record(self, row: Row) -> Task:
         memory = from_json(Memory, row[-1]) if row[-1] else Memory()
