@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,7 +22,7 @@ from proxy.gateway.request import CallContext
 from proxy.gateway.sizing import Sizer
 from proxy.ledger.batcher import UNAVAILABLE
 from proxy.ledger.ledger import Ledger
-from proxy.ledger.settlement import Receipt, Settlement, amend, in_full
+from proxy.ledger.settlement import Receipt, Settlement, in_full
 from proxy.metering.catalog import Catalog
 from proxy.policy import shadow, task_state
 from proxy.policy.budgets import enforced, left_nanos
@@ -102,13 +101,13 @@ class Settler:
     ) -> tuple[Receipt, str | None]:
         tool_calls = settlement.tool_calls
         if receipt is None:
-            unpaid = fees.held_back(tool_calls, "the ledger can't be reached")
-            settlement.call, settlement.tool_calls = _with_block(settlement.call, unpaid), ()
-            return Receipt(settlement.call), unpaid
-        if blocked := await fees.pay(receipt.call, tool_calls, self._ledger, self._catalog().settings, caller_left):
+            settlement.tool_calls, receipt = (), Receipt(settlement.call)
+            blocked: str | None = fees.held_back(tool_calls, "the ledger can't be reached")
+        else:
+            blocked = await fees.pay(receipt.call, tool_calls, self._ledger, self._catalog().settings, caller_left)
+        if blocked:
             call = _with_block(receipt.call, blocked)
-            with suppress(RefusedError):
-                await self._ledger.write(partial(amend, call=call))
+            await self._ledger.settle(Settlement(call, held_back=tool_calls))
             return replace(receipt, call=call), blocked
         remaining_nanos = receipt.remaining_nanos and receipt.remaining_nanos - fees.total(tool_calls)
         return replace(receipt, tool_calls=tool_calls, remaining_nanos=remaining_nanos), None

@@ -10,7 +10,8 @@ and after each change made by a person, a few waiters are checked: those whose l
 a wait, the next few follow at once.
 
 When a commit fails, it may still have happened. So a settlement stays pending until a commit succeeds (writing it
-twice charges once), and a hold that was granted in the failed commit gets a settlement that releases it.
+twice charges once), and a hold that was granted in the failed commit gets a settlement that releases it. Likewise, tool
+calls that were held back get one that takes back their fees.
 
 When a transaction meets one of our own bugs, each of its members is tried alone, so that only one call fails.
 

@@ -9,6 +9,7 @@ from proxy.core.records import Call, Hold, RuleSet, ToolCall, ToolResult
 from proxy.core.snapshot import BudgetSnapshot
 from proxy.ledger.db.database import Database, Row, in_steps
 from proxy.ledger.db.tables import CALLS, HOLDS, RULE_SETS, TOOL_CALLS
+from proxy.ledger.held_back import hold_back
 from proxy.ledger.transaction import Transaction
 
 _SAME_CALL = "team = column1 AND task = column2 AND id = column3"
@@ -44,6 +45,7 @@ class Settlement:
     review: Callable[["Settlement", BudgetSnapshot], Receipt] | None = None  # runs under the lock, before the charge
     repeat: Repeat | None = None  # the call gets no record of its own
     is_void: bool = False  # only end the hold: the call will be admitted again, and recorded then
+    held_back: Sequence[ToolCall] = ()  # only correct an earlier settlement of the call, which had these
     receipt: Receipt | None = None  # of the latest try, kept by the ledger
 
 
@@ -65,6 +67,13 @@ def in_full(hold: Hold, cause: str) -> Settlement:
 
 
 def settle(tx: Transaction, settlements: Sequence[Settlement]) -> None:
+    _charge(tx, [each for each in settlements if not each.held_back])
+    for each in settlements:
+        if each.held_back:
+            hold_back(tx, each.call, each.held_back)
+
+
+def _charge(tx: Transaction, settlements: Sequence[Settlement]) -> None:
     db = tx.db
     released: set[str] = set()
     for marks, ids in in_steps([(each.hold.id,) for each in settlements if each.hold]):
@@ -97,12 +106,6 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> None:
     TOOL_CALLS.write(db, [tool_call for _, receipt in due for tool_call in receipt.tool_calls])
     for rule_set in [each.rule_set for each, _ in due if each.rule_set]:
         RULE_SETS.write(db, [rule_set])  # singly, as one statement may not write a row twice
-
-
-def amend(tx: Transaction, call: Call) -> None:
-    """Stores what happened to a call's reply after it was settled. Its cost never changes."""
-    sql = "UPDATE calls SET actions = ?, reason = ? WHERE team = ? AND task = ? AND id = ?"
-    tx.db.run(sql, [call.actions, call.reason, call.team, call.task, call.id])
 
 
 def settle_lapsed(tx: Transaction) -> list[Call]:

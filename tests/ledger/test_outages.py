@@ -28,6 +28,14 @@ async def link(ledger, stack):
     return await stack.enter_async_context(Link(ledger))
 
 
+async def assert_held_back_for_free(rig, ledger, reply):
+    assert "held back this reply's tool calls" in reply.json["choices"][0]["message"]["content"]
+    assert (await rig.call()).status == 200  # after the retries, as settlements go first
+    assert sum("block_tool" in call["actions"] for call in await rig.calls()) == 1
+    assert (count(ledger, "tool_calls"), balance_errors(ledger)) == (0, [])
+    assert await rig.spent() == (await rig.bill())["usd"]
+
+
 async def assert_refuses_and_delivers(rig, call, valve):
     """With the ledger away, and `call` in flight."""
     async with asyncio.timeout(15):
@@ -116,6 +124,23 @@ class TestATransactionWhoseAnswerIsLost:
         assert (await rig.call()).status == 200  # after the retry, as settlements go first
         assert (count(ledger, "calls"), count(ledger, "tool_calls"), count(ledger, "holds")) == (2, 1, 0)
         assert (await rig.spent(), balance_errors(ledger)) == ((await rig.bill())["usd"] + 1, [])
+
+    async def test_charges_no_fee_for_tool_calls_that_an_outage_holds_back(self, replica, link, ledger, answer):
+        rig = await replica({"ledger": link.url}, tools={"search": {"usd": 1}})
+        link.lose_answer(b"INSERT INTO calls", answer, stays_down=True)
+        reply = await rig.call("[mock tool=search]")
+        link.repair()
+        await assert_held_back_for_free(rig, ledger, reply)
+
+    async def test_charges_no_fee_that_had_waited_for_money(self, replica, link, ledger, answer):
+        sections = {"quotas": {"task": {"usd": 1}}, "policy": {"low": None, "critical": None}}
+        rig = await replica({"ledger": link.url}, tools={"search": {"usd": 0.25}}, **sections)
+        slow = asyncio.create_task(rig.call("[mock delay=1]", limit=30_000))
+        await eventually(lambda: count(ledger, "holds"))
+        link.lose_answer(b"INSERT INTO tool_calls", answer)
+        reply = await rig.call("[mock tool=search times=3]")
+        assert ((await slow).status, link.lost) == (200, 1)
+        await assert_held_back_for_free(rig, ledger, reply)
 
     async def test_records_its_refusal_once(self, replica, link, ledger, answer):
         rig = await replica({"ledger": link.url}, quotas={"task": {"usd": 0}})

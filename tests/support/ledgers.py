@@ -91,9 +91,9 @@ class Link:
     def repair(self):
         self._is_down = self._is_hanging = False
 
-    def lose_answer(self, mark, answer=b"COMMIT"):
+    def lose_answer(self, mark, answer=b"COMMIT", stays_down=False):
         """Drops the next connection that sends `mark`, once the server has done what it reports with `answer`."""
-        self._doomed = mark, answer
+        self._doomed = mark, answer, stays_down
 
     async def _relay(self, from_client, to_client):
         self._relays.add(asyncio.current_task())
@@ -111,7 +111,7 @@ class Link:
 
         def lets_answer(data):
             if is_marked and self._doomed and self._doomed[1] in data:
-                self._doomed, self.lost = None, self.lost + 1
+                self._is_down, self._doomed, self.lost = self._doomed[2], None, self.lost + 1
                 return False
             return True
 
