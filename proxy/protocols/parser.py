@@ -1,6 +1,6 @@
 """Parsing requests, with a bounded cache of each agent's last one."""
 
-from collections import OrderedDict
+from cachetools import LRUCache
 
 from proxy.core.accounts import Payer
 from proxy.core.request import RequestInfo
@@ -18,26 +18,19 @@ MAX_ENTRY_MEMORY = 16 << 20
 
 class ParseCaches:
     def __init__(self) -> None:
-        self._caches = OrderedDict[Payer, ParseCache]()  # the longest unused first
-        self._memory = 0
+        self._caches = LRUCache[Payer, ParseCache](MAX_CACHE_MEMORY, getsizeof=lambda cache: cache.memory_bytes)
 
     def of(self, payer: Payer, size: int) -> ParseCache | None:
         """Take a payer's cache for one request. It is measured again when it is put back."""
         if not MIN_CACHED_BYTES <= size <= MAX_ENTRY_MEMORY // 2:
             return None
-        return self._take(payer) or ParseCache()
+        return self._caches.pop(payer, None) or ParseCache()
 
     def put_back(self, payer: Payer, cache: ParseCache | None) -> None:
-        if cache and 0 < (memory := cache.memory_bytes) <= MAX_ENTRY_MEMORY:
-            self._take(payer)  # another of its requests may have put one back
-            self._caches[payer], self._memory = cache, self._memory + memory
-            while self._memory > (USUAL_CACHE_MEMORY if len(self._caches) > LEAST_CONVERSATIONS else MAX_CACHE_MEMORY):
-                self._take(next(iter(self._caches)))
-
-    def _take(self, payer: Payer) -> ParseCache | None:
-        if cache := self._caches.pop(payer, None):
-            self._memory -= cache.memory_bytes
-        return cache
+        if cache and 0 < cache.memory_bytes <= MAX_ENTRY_MEMORY:
+            self._caches[payer] = cache
+            while len(self._caches) > LEAST_CONVERSATIONS and self._caches.currsize > USUAL_CACHE_MEMORY:
+                self._caches.popitem()
 
 
 def parse(protocol: Protocol, data: bytes, target: Target, cache: ParseCache | None = None) -> tuple[Body, RequestInfo]:
