@@ -84,7 +84,7 @@ class Call:
         return self.input_tokens + self.output_tokens > 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class PrefixCount:
     """What the provider reported for a call that a later request extends."""
 

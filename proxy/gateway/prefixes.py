@@ -18,7 +18,7 @@ from proxy.policy.known_prefix import KnownPrefix
 from proxy.policy.verdicts import Grant
 from proxy.protocols.base import ConversationProtocol
 from proxy.protocols.parser import INLINE_BYTES
-from proxy.protocols.prefix import PrefixHashes, conversation_hash, new_part, prefix_hashes
+from proxy.protocols.prefix import PrefixHashes, conversation_hash, new_part
 
 MIN_TEXT_BYTES = 4096  # the margin of a shorter prompt is too small to be worth a look-up
 MAX_TEXT_BYTES = 12 << 20  # no window takes so much, so hashing it would be wasted
@@ -45,15 +45,14 @@ class Prefixes:
 
         is_large = len(body.raw) > INLINE_BYTES
         read = protocol, body, info
-        hashes = await in_thread(prefix_hashes, *read) if is_large else prefix_hashes(*read)
-        counts = await self._counts(team, hashes)
-        if (longest := next((each for each in hashes.earlier if each in counts), None)) is None:
+        hashes = await in_thread(PrefixHashes, *read) if is_large else PrefixHashes(*read)
+        if (longest := await self._longest(team, hashes)) is None:
             return hashes.whole, None
-        length, count = hashes.earlier[longest], counts[longest]
+        length, count = longest
         part = await in_thread(new_part, *read, length) if is_large else new_part(*read, length)
         if part is None:
             return hashes.whole, None
-        if longest == hashes.whole:
+        if length == len(protocol.history(body)):
             count = replace(count, output_tokens=0)  # the same request again, which has no reply in it
         return hashes.whole, KnownPrefix(count, part, size.bound(part), bool(info.hidden or info.pictures))
 
@@ -62,12 +61,17 @@ class Prefixes:
             count = PrefixCount(call.model, call.upstream, call.prefix_tokens, call.output_tokens)
             self._recent((call.team, call.prefix_hash)).value = count
 
-    async def _counts(self, team: str, hashes: PrefixHashes) -> dict[str, PrefixCount]:
-        likely = [each for each, length in hashes.earlier.items() if length >= hashes.last_turn]
-        found = {each: count for each in likely if (count := self._recent((team, each)).value)}
-        if found or len(hashes.earlier) < 2:  # a conversation's first call is not worth a read
-            return found
-        return await self._ledger.look_up(lambda db: prefixes.counts(db, team, hashes.earlier))
+    async def _longest(self, team: str, hashes: PrefixHashes) -> tuple[int, PrefixCount] | None:
+        """The longest prefix that has a count, as its number of items and that count."""
+        likely = hashes.earlier(turns=1)
+        for each, length in likely.items():
+            if count := self._recent((team, each)).value:
+                return length, count
+        if len(likely) < 2:  # a conversation's first call is not worth a read
+            return None
+        earlier = hashes.earlier()
+        counts = await self._ledger.look_up(lambda db: prefixes.counts(db, team, earlier))
+        return next(((length, counts[each]) for each, length in earlier.items() if each in counts), None)
 
     async def _find_stored(self, info: RequestInfo, team: str) -> tuple[str | None, KnownPrefix | None]:
         own_hash = conversation_hash(info.conversation_id) if info.conversation_id else None

@@ -6,11 +6,11 @@ because clients move them on each turn. The hash is cryptographic, since a match
 
 import gc
 import marshal
-from dataclasses import dataclass
 from hashlib import sha256
+from itertools import islice
 from typing import Any
 
-from proxy.core.request import PREAMBLE, RequestInfo
+from proxy.core.request import PREAMBLE, Block, RequestInfo
 from proxy.protocols.base import ConversationProtocol
 from proxy.protocols.body import Body, Json, to_json, to_plain_json
 from proxy.protocols.content import CACHE_MARKS
@@ -18,7 +18,7 @@ from proxy.protocols.content import CACHE_MARKS
 EARLIER_TURNS = 3  # how far back an earlier request is looked for, in case the latest ones were not recorded
 SEARCHED_BLOCKS = 500
 MAX_MARK_CHARACTERS = 100
-HASH_CHARACTERS = 32
+HASH_CHARACTERS, DIGEST_BYTES = 32, sha256().digest_size
 
 # These fields don't reach the prompt, and some differ on every call.
 _SETTINGS = frozenset(
@@ -31,26 +31,28 @@ _SETTINGS = frozenset(
 _NESTING_KEYS = ("content", "output")  # other keys can hold the caller's own JSON, where nothing is a cache mark
 
 
-@dataclass(slots=True)
 class PrefixHashes:
-    whole: str
-    earlier: dict[str, int]  # where an earlier request may have ended: its hash and its number of items, longest first
-    last_turn: int  # the item with which the model's latest reply begins, if there is one
+    __slots__ = ("_blocks", "_chain", "_length", "_preamble", "whole")
 
+    def __init__(self, protocol: ConversationProtocol, body: Body, info: RequestInfo) -> None:
+        items = protocol.history(body)
+        self._preamble, self._chain = _preamble_digest(protocol, body, info), _chain(items, info)
+        self._blocks, self._length = info.blocks, len(items)
+        self.whole = self._hash_of(self._length)
 
-def prefix_hashes(protocol: ConversationProtocol, body: Body, info: RequestInfo) -> PrefixHashes:
-    items = protocol.history(body)
-    preamble, chain = _preamble_digest(protocol, body, info), _chain(items, info)
+    def earlier(self, turns: int = EARLIER_TURNS) -> dict[str, int]:
+        """Where a request of the latest turns may have ended: its hash and its number of items, longest first."""
+        blocks, ends = self._blocks, _turn_starts(self._blocks, turns)
+        if len(blocks) > 1 and blocks[-1].kind == blocks[-2].kind == "user":
+            ends.insert(0, self._length - 1)  # a second message, with no reply between
+        hashes = {self.whole: self._length} if self._length else {}
+        for length in filter(None, ends):
+            hashes[self._hash_of(length)] = length
+        return hashes
 
-    def hash_of(length: int) -> str:
-        return sha256(preamble + chain[length]).hexdigest()[:HASH_CHARACTERS]
-
-    turns, lengths = _turn_starts(info), {len(items)}
-    if [block.kind for block in info.blocks[-2:]] == ["user", "user"]:
-        lengths.add(len(items) - 1)  # a second message, with no reply between
-    hashes = {length: hash_of(length) for length in sorted({*lengths, *turns}, reverse=True)}
-    earlier = {digest: length for length, digest in hashes.items() if length}
-    return PrefixHashes(hashes[len(items)], earlier, turns[0] if turns else 0)
+    def _hash_of(self, length: int) -> str:
+        digest = self._chain[(length - 1) * DIGEST_BYTES : length * DIGEST_BYTES]
+        return sha256(self._preamble + digest).hexdigest()[:HASH_CHARACTERS]
 
 
 def conversation_hash(conversation_id: str) -> str:
@@ -75,34 +77,33 @@ def new_part(protocol: ConversationProtocol, body: Body, info: RequestInfo, know
     return part
 
 
-def _turn_starts(info: RequestInfo) -> list[int]:
+def _turn_starts(blocks: list[Block], turns: int) -> list[int]:
     """The items with which the model's latest replies begin."""
     starts: list[int] = []
     start = None
-    for block in reversed(info.blocks[-SEARCHED_BLOCKS:]):
+    for block in islice(reversed(blocks), SEARCHED_BLOCKS):
         if block.kind in ("assistant", "call"):
             start = block.item
         elif start is not None and block.item not in (start, PREAMBLE):
             starts.append(start)
             start = None
-            if len(starts) == EARLIER_TURNS:
+            if len(starts) == turns:
                 break
     return starts
 
 
-def _chain(items: list[Json], info: RequestInfo) -> list[bytes]:
-    """A digest of the first n items, for each n from 0."""
-    opening = info.opening
-    chain: list[bytes] = opening.memo.get("chain", [b""])[: opening.items + 1] if opening else [b""]
-    for item in items[len(chain) - 1 :]:
-        chain.append(_digest(chain[-1], _unmarked(item)))
-    if opening:
-        opening.memo["chain"] = chain[: opening.items + 1]
+def _chain(items: list[Json], info: RequestInfo) -> bytearray:
+    """A digest of the first n items for each n from 1, end to end."""
+    memo, kept_bytes = (info.opening.memo, info.opening.items * DIGEST_BYTES) if info.opening else ({}, 0)
+    chain: bytearray = memo.get("chain", bytearray())[:kept_bytes]
+    for item in items[len(chain) // DIGEST_BYTES :]:
+        chain += _digest(chain[-DIGEST_BYTES:], _unmarked(item))
+    memo["chain"] = chain[:kept_bytes]
     return chain
 
 
 def _preamble_digest(protocol: ConversationProtocol, body: Body, info: RequestInfo) -> bytes:
-    keys = sorted(body.fields.keys() - _SETTINGS - {protocol.prompt_keys[0]})
+    keys = sorted([key for key in body.fields if key not in _SETTINGS and key != protocol.prompt_keys[0]])
 
     def digest() -> bytes:
         return _digest(b"", [protocol.path, {key: _unmarked_parts(body.fields[key]) for key in keys}])
@@ -110,7 +111,7 @@ def _preamble_digest(protocol: ConversationProtocol, body: Body, info: RequestIn
     return info.remembered("preamble digest", list(map(body.digest_of, keys)), digest)
 
 
-def _digest(earlier: bytes, value: Any) -> bytes:
+def _digest(earlier: bytes | bytearray, value: Any) -> bytes:
     # This version of marshal gives equal values equal bytes, and is several times as quick as JSON.
     return sha256(earlier + marshal.dumps(value, 2)).digest()
 

@@ -13,7 +13,7 @@ from proxy.metering import size
 from proxy.policy.breaker import read_history
 from proxy.protocols.body import Body, to_plain_json
 from proxy.protocols.parse_cache import ParseCache
-from proxy.protocols.prefix import new_part, prefix_hashes
+from proxy.protocols.prefix import PrefixHashes, new_part
 from tests.support.histories import PROTOCOLS, Said, Step, User, request
 from tests.support.quota_file import load
 from tests.support.seeded import seeded
@@ -84,15 +84,15 @@ def test_no_change_to_an_earlier_message_a_tool_or_the_system_text_passes_for_a_
 ):
     cache = ParseCache() if is_cached else None
     earlier, later = body_of(protocol, conversation[:-1]), body_of(protocol, conversation)
-    known = prefix_hashes(*read(protocol, earlier, cache)).whole
+    known = PrefixHashes(*read(protocol, earlier, cache)).whole
     history_key = PROTOCOLS[protocol].prompt_keys[0]
-    assert prefix_hashes(*read(protocol, later, cache)).earlier[known] == len(earlier[history_key])
+    assert PrefixHashes(*read(protocol, later, cache)).earlier()[known] == len(earlier[history_key])
 
     path = data.draw(st.sampled_from(list(places(earlier))))
     other = changed(later, path, data.draw(st.sampled_from(["remove", "extend", "hide in a mark"])))
     # Repeating a step where it is repeated anyway changes nothing in the prefix.
     if {**other, history_key: other[history_key][: len(earlier[history_key])]} != earlier:
-        assert known not in prefix_hashes(*read(protocol, other, cache)).earlier
+        assert known not in PrefixHashes(*read(protocol, other, cache)).earlier()
 
 
 @seeded(50)
@@ -107,8 +107,8 @@ def test_a_moved_cache_mark_is_no_change(conversation, data):
                 [{"type": "text", "text": "Rules."} | MARK],
                 fields["tools"][-1] | MARK,
             )
-        hashes.append(prefix_hashes(*read("messages", fields | {"metadata": {"turn": length}}, cache)))
-    assert all(before.whole in after.earlier for before, after in pairwise(hashes))
+        hashes.append(PrefixHashes(*read("messages", fields | {"metadata": {"turn": length}}, cache)))
+    assert all(before.whole in after.earlier() for before, after in pairwise(hashes))
 
 
 @every_protocol
@@ -117,7 +117,7 @@ def test_a_moved_cache_mark_is_no_change(conversation, data):
 def test_work_that_is_kept_between_turns_gives_what_a_fresh_reading_does(protocol, each):
     def results(reader, body, info):
         sizes = size.count(size.bound(info), info), context_shares(info, "", SETTINGS)
-        return prefix_hashes(reader, body, info), sizes, read_history(info, SETTINGS)
+        return PrefixHashes(reader, body, info).earlier(), sizes, read_history(info, SETTINGS)
 
     cache = ParseCache()
     bodies = [body_of(protocol, turns[:length]) for turns in each for length in range(1, len(turns) + 1)]
