@@ -11,7 +11,6 @@ from proxy.core.response import Unit, Usage
 
 T = TypeVar("T")
 Kind = Literal["tools", "system", "parameters", "user", "assistant", "call", "result"]
-CacheWrite = Literal["none", "short", "long"]
 PREAMBLE = -1  # the item of a block that stands outside the list of messages
 STORED_CONVERSATION = "the stored `conversation`"  # a cause of hidden input
 
@@ -57,7 +56,7 @@ class RequestInfo:
     predicted_tokens: int = 0  # billed as output if the model rejects them
     tier: str | None = None
     us_only: bool = False
-    cache_write: CacheWrite = "short"  # the most expensive kind that it can cause
+    cache_write: Literal["none", "short", "long"] = "short"  # the most expensive kind that it can cause
     audio: bool = False
     dialects: tuple[str, ...] = ()  # of the upstreams to prefer, among those that serve the model
 

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from proxy.core.refusal import Refusal, RefusedError, invalid
-from proxy.core.request import PREAMBLE, Block, CacheWrite, Edits, Kind, RequestInfo
+from proxy.core.request import PREAMBLE, Block, Edits, Kind, RequestInfo
 from proxy.core.response import ResponseInfo, Usage
 from proxy.core.text import MAX_NAME_LENGTH, storable
 from proxy.protocols.body import Body, Json
-from proxy.protocols.cache_marks import cache_write_in, cache_write_in_history, more_expensive
+from proxy.protocols.content import head_may_ask_for_long_cache, history_may_ask_for_long_cache
 from proxy.protocols.dialects import Dialect
 from proxy.protocols.editing import RequestEditor, with_model
 from proxy.protocols.fields import (
@@ -20,7 +20,6 @@ from proxy.protocols.fields import (
     typed,
     typed_objects,
     unescape,
-    without,
 )
 from proxy.protocols.parse_cache import ParseCache
 from proxy.protocols.target import Target
@@ -80,6 +79,8 @@ class Protocol(ABC):
             raise RefusedError("request_too_large", _TOO_MANY)
         info.forced_tools = self._forced_tools(fields, info.tools) if info.tools else ()
         info.searches = min(info.searches, MAX_COUNT)
+        if info.cache_write == "short" and history_may_ask_for_long_cache(body, info.opening):
+            info.cache_write = "long"
         return info
 
     def count_request(self, body: Body, info: RequestInfo, dialect: Dialect) -> tuple[str, bytes] | None:
@@ -145,6 +146,8 @@ class Protocol(ABC):
             raise RefusedError("unmetered_request", "A background call reports no usage. Remove `background`.")
         self._read_parameters(body, info)
         self._read(fields, info)
+        if info.cache_write == "short" and head_may_ask_for_long_cache(body):
+            info.cache_write = "long"
         return info
 
     def _read_parameters(self, body: Body, info: RequestInfo) -> None:
@@ -173,8 +176,6 @@ class Protocol(ABC):
 class ConversationProtocol(RequestEditor, Protocol):
     """A protocol in which a model writes text, so its calls can be limited, edited and streamed."""
 
-    unmarked_cache_write: ClassVar[CacheWrite] = "short"  # most providers cache without being asked
-
     @abstractmethod
     def text_reply(self, text: str, call_id: str, model: str, usage: Usage) -> Json:
         """Build an ordinary reply with the proxy's own text."""
@@ -183,17 +184,10 @@ class ConversationProtocol(RequestEditor, Protocol):
     def text_stream(self, reply: Json, body: Body, instead_of: Json | None = None) -> bytes:
         """Turn a `text_reply` into events. On a stream that has begun, they replace the event `instead_of`."""
 
-    def _read_head(self, body: Body) -> RequestInfo:
-        info = super()._read_head(body)
-        info.cache_write = cache_write_in([without(body.fields, self.prompt_keys[0])], self.unmarked_cache_write)
-        return info
-
     def _read_input(self, fields: Json, info: RequestInfo, cache: ParseCache | None) -> None:
         items = self._history(fields)
         for index in range(cache.read_opening(items, self._read_item, info) if cache else 0, len(items)):
             self._read_item(index, items[index], info)
-        of_history = cache_write_in_history(items, info.opening, self.unmarked_cache_write)
-        info.cache_write = more_expensive(info.cache_write, of_history)
 
     def history(self, body: Body) -> list[Json]:
         """For a body that `read` has accepted, so the items are not checked again."""

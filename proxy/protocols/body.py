@@ -119,14 +119,14 @@ class _Rest:
 class Body:
     """`fields` is never changed. To edit, copy it, replace whole values, and `render` the copy."""
 
-    __slots__ = ("_history_span", "_spans", "bookmark", "fields", "raw", "target")
+    __slots__ = ("_spans", "bookmark", "fields", "history_span", "raw", "target")
 
     def __init__(self, raw: bytes, history_key: str | None = None, earlier: Bookmark | None = None) -> None:
         """With `history_key`, set `bookmark` to a place in that list."""
         if len(raw) > UNCOUNTED_BYTES and sum(map(raw.count, b"{[,")) > MAX_MARKS:
             raise RefusedError("request_too_large", f"The body has over {MAX_MARKS:,} brackets and commas. Send less.")
         known = self.bookmark = earlier if earlier and earlier.key == history_key and earlier.begins(raw) else None
-        self.raw, self.target, self._history_span = raw, NO_TARGET, _NOWHERE
+        self.raw, self.target, self.history_span = raw, NO_TARGET, _NOWHERE
         self.fields: Json = dict(known.fields) if known else {}
         self._spans: dict[str, slice] = dict(known.spans) if known else {}  # of each member, with its key
         try:
@@ -160,14 +160,14 @@ class Body:
         return _digest(self.raw, span.start, span.stop)
 
     def digests_around_history(self) -> tuple[int, int]:
-        history = self._history_span
+        history = self.history_span
         return _digest(self.raw, 0, history.start), _digest(self.raw, history.stop, len(self.raw))
 
     def history_bytes_after(self, items: int) -> int | None:
         """Known only if an earlier turn had a bookmark there."""
         for known, length in reversed(self.bookmark.places if self.bookmark else ()):
             if known <= items:
-                return self._history_span.stop - length if known == items else None
+                return self.history_span.stop - length if known == items else None
         return None
 
     def render(self, fields: Json) -> bytes:
@@ -184,7 +184,7 @@ class Body:
         if (mark := self.bookmark) and key == mark.key and type(value) is list:
             same = sum(takewhile(bool, map(is_, value, mark.items)))
             if place := bisect(mark.places, same, key=itemgetter(0)):
-                end = len(self.fields[key]), self._history_span.stop - 1
+                end = len(self.fields[key]), self.history_span.stop - 1
                 return self._changed_history(mark, value, (*mark.places[place - 1 :], end))
         return [f"{to_json(key)}:{to_json(value)}".encode()]
 
@@ -266,7 +266,7 @@ class Body:
         elif self.bookmark:
             self.bookmark = self.bookmark._replace(later={})
         self.fields[key] = items
-        self._spans[key] = self._history_span = slice(start, rest.offset(mark.end()))
+        self._spans[key] = self.history_span = slice(start, rest.offset(mark.end()))
         return mark.end()
 
 

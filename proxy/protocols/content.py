@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from proxy.core.refusal import invalid
-from proxy.core.request import Block, Picture, RequestInfo
+from proxy.core.request import Block, Opening, Picture, RequestInfo
 from proxy.core.text import storable
 from proxy.protocols import normalising, pictures
-from proxy.protocols.body import Json, to_plain_json
+from proxy.protocols.body import Body, Json, to_plain_json
 from proxy.protocols.fields import object_at, text_at
 from proxy.protocols.kinds import PART_KINDS, PartKind
 
@@ -25,6 +25,8 @@ _ENCRYPTED_KEYS = ("signature", "encrypted_content", "encrypted_stdout", "encryp
 _NESTING_KEYS = ("content", "source", "output")  # other keys can hold the caller's own JSON, which is all text
 _MEDIA_KINDS = (PartKind.PICTURE, PartKind.AUDIO, PartKind.FILE)
 _LINK = re.compile(r"[a-z][a-z0-9]*://")
+_SEARCHED = "bytes without a long cache lifetime"
+_ESCAPED_LETTER = re.compile(rb"\\u00(?:3[12]|5[fF]|[67])")
 
 
 def add_content(block: Block, content: Any, info: RequestInfo) -> Block:
@@ -78,6 +80,30 @@ def add_picture(block: Block, data: str, detail: str, info: RequestInfo) -> None
     picture = Picture(*size or (pictures.ASSUMED_SIDE,) * 2, detail if detail in ("low", "high") else "auto")
     info.pictures.append(picture)
     block.media_tokens += pictures.expected_tokens(picture, info.model)
+
+
+def head_may_ask_for_long_cache(body: Body) -> bool:
+    raw, history = body.raw, body.history_span
+    return _may_name_long_cache(raw, 0, history.start) or _may_name_long_cache(raw, history.stop, len(raw))
+
+
+def history_may_ask_for_long_cache(body: Body, opening: Opening | None) -> bool:
+    """What an earlier turn searched is skipped."""
+    start = opening.memo.get(_SEARCHED, 0) if opening else body.history_span.start
+    if _may_name_long_cache(body.raw, start, body.history_span.stop):
+        return True
+    if opening and body.bookmark:
+        opening.memo[_SEARCHED] = body.bookmark.length
+    return False
+
+
+def _may_name_long_cache(raw: bytes, start: int, stop: int) -> bool:
+    """Any block can name a cache lifetime, escapes can spell it, and a repeated key can hide it from our parser."""
+    return start < stop and (
+        raw.rfind(b'"1h"', start, stop) >= 0
+        or raw.rfind(b'"12h"', start, stop) >= 0
+        or _ESCAPED_LETTER.search(raw, start, stop) is not None
+    )
 
 
 def _text_of(part: Any, block: Block, info: RequestInfo) -> str:

@@ -34,7 +34,7 @@ class Form(Body):
         header["Content-Type"] = content_type
         if not (boundary := header.get_boundary()) or not boundary.isascii():
             raise invalid("The Content-Type of a multipart form must name its `boundary`.")
-        self.raw, self.bookmark, self.fields = raw, None, {}
+        self.raw, self.bookmark, self.fields, self.history_span = raw, None, {}, slice(0, 0)
         self._delimiter = f"--{boundary}".encode()
         self._parts = _split(raw, self._delimiter)
         for part in self._parts:

@@ -60,6 +60,8 @@ def test_a_streamed_tool_call_is_known_by_its_whole_name(calls, names):
         (r'"cache_control": {"type": "ephemeral"}', "short"),
         (r'"cache_control": {"ttl": "1h"}', "long"),
         (r'"cache\u005fcontrol": {"ttl": "1\u0068"}', "long"),
+        (r'"cache_control": {"ttl": "1h", "ttl": "5m"}', "long"),
+        (r'"x": {"a": {"cache_control": {}}, "a": null}', "short"),
     ],
 )
 def test_a_cache_mark_is_found_however_it_is_spelt(mark, lifetime):

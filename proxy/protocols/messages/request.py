@@ -14,7 +14,6 @@ _KINDS: dict[str, Kind] = {"system": "system", "assistant": "assistant"}
 
 class MessagesRequest(ConversationProtocol):
     prompt_keys = ("messages", "system")
-    unmarked_cache_write = "none"
     counting_path = "/messages/count_tokens"
     counted_keys = (
         *("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config", "cache_control"),
@@ -23,6 +22,8 @@ class MessagesRequest(ConversationProtocol):
 
     def read(self, body: Body, cache: ParseCache | None = None) -> RequestInfo:
         info = super().read(body, cache)
+        if info.cache_write == "short" and body.raw.rfind(b'"cache_control"') < 0:
+            info.cache_write = "none"
         if (messages := self.history(body)) and messages[-1].get("role") == "assistant":
             info.unfit_models.append(REJECT_A_PREFILL)
         return info
