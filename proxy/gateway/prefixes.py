@@ -42,6 +42,8 @@ class Prefixes:
         is_small = info.text_bytes + info.allowance_tokens < MIN_TEXT_BYTES and not (info.hidden or info.pictures)
         if is_small or info.text_bytes > MAX_TEXT_BYTES or not isinstance(protocol, ConversationProtocol):
             return None, None
+        if not (items := len(protocol.history(body))):
+            return None, None  # the hash would not cover a completion's prompt
 
         is_large = len(body.raw) > INLINE_BYTES
         read = protocol, body, info
@@ -52,7 +54,7 @@ class Prefixes:
         part = await in_thread(new_part, *read, length) if is_large else new_part(*read, length)
         if part is None:
             return hashes.whole, None
-        if length == len(protocol.history(body)):
+        if length == items:
             count = replace(count, output_tokens=0)  # the same request again, which has no reply in it
         return hashes.whole, KnownPrefix(count, part, size.bound(part), bool(info.hidden or info.pictures))
 

@@ -35,7 +35,8 @@ class Completions(Chat):
         if prompts > 1:  # each prompt is billed with the suffix
             info.allowance_tokens += (prompts - 1) * len(str(fields.get("suffix") or "").encode(errors="replace"))
 
-    def _history(self, fields: Json) -> list[Json]:
+    def history(self, body: Body) -> list[Json]:
+        """A list of prompts is no conversation."""
         return []
 
     def _limit_output(self, fields: Json, limit: int, dialect: Dialect) -> None:

@@ -45,10 +45,7 @@ class PrefixHashes:
         blocks, ends = self._blocks, _turn_starts(self._blocks, turns)
         if len(blocks) > 1 and blocks[-1].kind == blocks[-2].kind == "user":
             ends.insert(0, self._length - 1)  # a second message, with no reply between
-        hashes = {self.whole: self._length} if self._length else {}
-        for length in filter(None, ends):
-            hashes[self._hash_of(length)] = length
-        return hashes
+        return {self.whole: self._length} | {self._hash_of(length): length for length in ends if length > 0}
 
     def _hash_of(self, length: int) -> str:
         digest = self._chain[(length - 1) * DIGEST_BYTES : length * DIGEST_BYTES]

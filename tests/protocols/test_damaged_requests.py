@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from aiohttp import web
 
 from proxy.core.refusal import RefusedError
 from proxy.core.request import Edits, Trim
@@ -11,6 +12,8 @@ from proxy.protocols.dialects import DIALECTS
 from proxy.protocols.parser import parse
 from proxy.protocols.registry import PROTOCOLS
 from proxy.protocols.target import Target
+from tests.support import histories
+from tests.support.media import MEDIA_PRICES
 
 BY_PATH = {protocol.path: protocol for protocol in PROTOCOLS}
 WRONG = (None, True, -1, 1.5, 10**400, "", "\ud83d", [], [[]], [None], {}, {"a": {}})
@@ -46,6 +49,11 @@ REQUESTS = {
     },
     "/responses/compact": {"input": [{"role": "user", "content": "a"}], "tools": [{"name": "a"}]},
 }
+TURNS = [histories.User("Go."), histories.Step(), histories.Said("Done."), histories.User("More.")]
+OTHER_REQUESTS = {
+    protocol.path: histories.request(name, TURNS, tools=["read_rows"], system="Rules.")
+    for name, protocol in histories.PROTOCOLS.items()
+} | {"/embeddings": {"input": ["a", [1]], "dimensions": 2}}
 DETAILS = [{"modality": "AUDIO", "tokenCount": 1}]
 REPLY = {
     "type": "a.completed",
@@ -80,6 +88,25 @@ def test_it_is_refused_or_can_be_edited(path):
         assert json.loads(protocol.edit(body, info, edits, DIALECTS["generic"]))
         edited += 1
     assert edited
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("path", "fields"), (REQUESTS | OTHER_REQUESTS).items(), ids=[*REQUESTS, *OTHER_REQUESTS])
+async def test_a_long_one_meets_no_bug_in_the_caches_or_the_known_prefix(gate, listen, path, fields):
+    async def accept(request):
+        await request.read()
+        usage = {"prompt_tokens": 5000, "completion_tokens": 1, "input_tokens": 5000, "output_tokens": 1}
+        return web.json_response({"usage": usage, "usageMetadata": {"promptTokenCount": 5000}})
+
+    provider = web.Application()
+    provider.router.add_post("/{path:.*}", accept)
+    rig = await gate(upstreams={"lax": {"base_url": f"{await listen(provider)}/v1"}}, models=MEDIA_PRICES)
+    url = f"/v1beta{path.format(model='big')}" if "{" in path else f"/v1{path}"
+    model = {"/images/edits": "sketcher", "/audio/speech": "speaker"}.get(path, "big")
+    whole = {"model": model, "user": "word " * 4000} | fields
+    requests = whole, *damaged(whole)
+    statuses = {(await rig.post(url, request, headers={"X-Task-Id": "t"})).status for request in requests}
+    assert 200 in statuses and max(statuses) < 500
 
 
 @pytest.mark.parametrize("path", REQUESTS)
