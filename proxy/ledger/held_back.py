@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from proxy.core.records import Call, ToolCall
 from proxy.ledger.db.tables import TOOL_CALLS, matching
-from proxy.ledger.queries import sources
+from proxy.ledger.queries import hourly, sources
 from proxy.ledger.transaction import Transaction
 
 # An older fee stays charged, because the hourly totals may be about to count it.
@@ -22,3 +22,4 @@ def hold_back(tx: Transaction, call: Call, tool_calls: Sequence[ToolCall]) -> No
         charged = TOOL_CALLS.record(tuple(row))
         tx.charge_fee(-charged.cost_nanos, tx.snapshot(charged.payer, charged.at_ms))  # which may count the row first
         tx.db.run("DELETE FROM tool_calls WHERE seq = ?", [seq])
+        hourly.rewind(tx.db)

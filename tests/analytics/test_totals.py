@@ -14,6 +14,7 @@ from proxy.ledger import task_commands
 from proxy.ledger.db.formats import migrate
 from proxy.ledger.db.opening import database_at
 from proxy.ledger.db.tables import ADJUSTMENTS, CALLS, TOOL_CALLS
+from proxy.ledger.held_back import hold_back
 from proxy.ledger.queries import entries, hourly, totals
 from proxy.ledger.queries.selection import GROUPINGS, Selection
 from proxy.ledger.queries.sources import MAIN_MEASURES
@@ -152,6 +153,19 @@ def test_a_charge_that_true_usage_replaces_leaves_no_trace(tx):
     catch_up(tx)
     tx.db.run("DELETE FROM calls WHERE lapsed = 1")
     assert [(model_nanos(tx.db),)] == tx.db.run("SELECT SUM(cost_nanos) FROM calls")
+
+
+def test_fees_are_counted_after_the_only_one_left_was_taken_back(tx):
+    record(tx.db, 150, NOW_MS - 40 * 24 * HOUR_MS)
+    catch_up(tx)
+    call = Call("late", NOW_MS, "red", "", "", "", "asked")
+    fees = [ToolCall("red", "", "a", call.id, NOW_MS, "", "", "search", 100)]
+    TOOL_CALLS.write(tx.db, fees)
+    while task_commands.prune(tx, 32):
+        pass
+    hold_back(tx, call, fees)
+    TOOL_CALLS.write(tx.db, fees)
+    assert [sums["fee_nanos"] for _, sums in totals.sums(tx.db, ["team"], Selection())] == [100]
 
 
 def test_calls_are_counted_after_all_earlier_ones_were_pruned(tx):

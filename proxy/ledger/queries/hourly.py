@@ -131,7 +131,7 @@ def _padded(terms: list[str], filler: str, count: int) -> str:
 
 
 def rewind(db: Database) -> None:
-    """For after pruning: SQLite numbers a new record from the last that remains."""
+    """For after records are deleted: SQLite numbers a new record from the last that remains."""
     for source in SUMMED:
         last = f"(SELECT COALESCE(MAX(seq), 0) FROM {source.table} WHERE {source.is_final})"
         db.run(f"UPDATE totalled SET seq = {last} WHERE source LIKE ? AND seq > {last}", [f"{source.table} %"])
