@@ -101,11 +101,11 @@ class Settler:
     ) -> tuple[Receipt, str | None]:
         tool_calls = settlement.tool_calls
         if receipt is None:
-            settlement.tool_calls, receipt = (), Receipt(settlement.call)
-            blocked: str | None = fees.held_back(tool_calls, "the ledger can't be reached")
-        else:
-            blocked = await fees.pay(receipt.call, tool_calls, self._ledger, self._catalog().settings, caller_left)
-        if blocked:
+            settlement.tool_calls, reason = (), fees.held_back(tool_calls, "the ledger can't be reached")
+            call = _with_block(settlement.call, reason)
+            self._ledger.settle(Settlement(call, held_back=tool_calls))  # the reply has waited for it twice already
+            return Receipt(call), reason
+        if blocked := await fees.pay(receipt.call, tool_calls, self._ledger, self._catalog().settings, caller_left):
             call = _with_block(receipt.call, blocked)
             await self._ledger.settle(Settlement(call, held_back=tool_calls))
             return replace(receipt, call=call), blocked
