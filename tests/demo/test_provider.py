@@ -1,14 +1,12 @@
-import runpy
 from decimal import Decimal
-from pathlib import Path
 
 import aiohttp
 import pytest
 
 from proxy.demo.provider import create_app
+from tests.support.reference import reference_app
 from tests.support.rig import PATHS, eventually, request_body
 
-REFERENCE = Path(__file__).resolve().parents[2].parent / "shared" / "provider.py"
 CHAT = "/v1/chat/completions"
 LONG = "lorem " * 1500
 STEERINGS = ["", "out=333", "out=5000", "tool=search", "usage=none", "status=503", "cut=4", "cut=4 finish=1"]
@@ -68,10 +66,9 @@ async def bill_of(client):
     return Decimal(bill["usd"]), [{**call, "headers": None, "times": None} for call in bill["calls"]]
 
 
-@pytest.mark.skipif(not REFERENCE.exists(), reason="no reference provider at ../shared/provider.py")
 async def test_answers_and_bills_like_the_reference(aiohttp_client):
     ours = await aiohttp_client(create_app())
-    reference = await aiohttp_client(runpy.run_path(str(REFERENCE))["create_app"]())
+    reference = await aiohttp_client(reference_app())
     assert await play_spread(ours) == await play_spread(reference)
     assert await bill_of(ours) == await bill_of(reference)
 

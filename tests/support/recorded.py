@@ -11,6 +11,6 @@ RECORDED = ROOT.parent / "shared" / "recorded" / "recorded.jsonl"
 
 def exchanges():
     if not RECORDED.is_file():
-        pytest.skip("needs ../shared/recorded/recorded.jsonl, which is not part of the project")
+        pytest.skip("the recorded exchanges are not part of the project")
     with RECORDED.open(encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
