@@ -174,6 +174,7 @@ async def test_a_tree_that_is_too_large_to_list_keeps_its_total(gate, ledger, mo
 
 async def test_a_large_tree_is_read_from_the_hourly_totals(gate, ledger, monkeypatch):
     monkeypatch.setattr("proxy.ledger.queries.hourly.SUMMED_AT_ONCE", 3)
+    monkeypatch.setattr("proxy.ledger.queries.hourly.MIN_RUNS", 1)
     monkeypatch.setattr("proxy.service.upkeep.IDLE_SECONDS", 0.01)
     rig = await gate({"ledger": ledger})
     for task, parent in [("a", "t"), ("stranger", ""), ("b", "a"), ("a", "t")]:

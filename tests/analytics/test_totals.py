@@ -37,6 +37,7 @@ QUESTIONS = [*([by] for by in GROUPINGS), ["team", "model"], ["day", "user"], ["
 @pytest.fixture
 def tx(ledger, monkeypatch):
     monkeypatch.setattr(hourly, "SUMMED_AT_ONCE", 40)
+    monkeypatch.setattr(hourly, "MIN_RUNS", 1)
     with closing(database_at(ledger)) as db:
         migrate(db)
         yield Transaction(db, lambda account, at_ms: [FOREVER], NOW_MS)
@@ -180,6 +181,7 @@ def test_calls_are_counted_after_all_earlier_ones_were_pruned(tx):
 
 async def test_a_running_proxy_keeps_the_totals(gate, monkeypatch):
     monkeypatch.setattr(hourly, "SUMMED_AT_ONCE", 2)
+    monkeypatch.setattr(hourly, "MIN_RUNS", 1)
     monkeypatch.setattr("proxy.service.upkeep.IDLE_SECONDS", 0.01)
     rig = await gate()
     for _ in range(5):

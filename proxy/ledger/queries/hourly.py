@@ -11,8 +11,8 @@ from proxy.ledger.queries.selection import Grouping
 from proxy.ledger.queries.sources import CALLS, MAIN_MEASURES, TOOL_CALLS, Source
 from proxy.ledger.transaction import Transaction
 
-SUMMED_AT_ONCE = 1000  # the sums may have a row for each record, and all of them are in memory together
-TEAMS_PER_RUN, MAX_RUNS = 100, 10  # see `due_batches`
+SUMMED_AT_ONCE = 500  # the sums may have a row for each record, and all of them are in memory together
+TEAMS_PER_RUN, MIN_RUNS, MAX_RUNS = 50, 4, 20  # see `due_batches`
 SUMMED = (CALLS, TOOL_CALLS)  # adjustments are few
 
 NAME_COLUMNS = ("name", "detail", "subdetail")
@@ -75,13 +75,12 @@ def due_batches(db: Database, now_ms: int, teams: int = 1) -> list[Batch]:
 
     A kind with few names has about a row for each team, however long the run. So its runs are longer, the more teams.
     """
-    runs = min(1 + teams // TEAMS_PER_RUN, MAX_RUNS)
-    together = [(list(KINDS), 1)] if runs == 1 else [(_OF_FEW_NAMES, runs), (_OF_MANY_NAMES, 1)]
+    runs = min(MIN_RUNS + teams // TEAMS_PER_RUN, MAX_RUNS)
     return [
         batch
         for source in SUMMED
-        for kinds, times in together
-        for batch in _next_batches(db, source, kinds, times * SUMMED_AT_ONCE, now_ms)
+        for kinds, length in ((_OF_FEW_NAMES, runs * SUMMED_AT_ONCE), (_OF_MANY_NAMES, SUMMED_AT_ONCE))
+        for batch in _next_batches(db, source, kinds, length, now_ms)
     ]
 
 
