@@ -84,7 +84,7 @@ class Call:
         return self.input_tokens + self.output_tokens > 0
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class PrefixCount:
     """What the provider reported for a call that a later request extends."""
 

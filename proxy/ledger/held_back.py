@@ -18,8 +18,10 @@ def hold_back(tx: Transaction, call: Call, tool_calls: Sequence[ToolCall]) -> No
     tx.db.run(sql, [call.actions, call.reason, call.team, call.task, call.id])
     keys = list({(each.team, each.task, each.id, each.call_id) for each in tool_calls})
     columns, since_ms = f"seq, {TOOL_CALLS.columns}", tx.now_ms - REFUNDABLE_MS
-    for seq, *row in matching(tx.db, columns, "tool_calls", f"{_SAME} AND at_ms + 0 > ?", keys, since_ms):
+    stored = matching(tx.db, columns, "tool_calls", f"{_SAME} AND at_ms + 0 > ?", keys, since_ms)
+    for seq, *row in stored:
         charged = TOOL_CALLS.record(tuple(row))
         tx.charge_fee(-charged.cost_nanos, tx.snapshot(charged.payer, charged.at_ms))  # which may count the row first
         tx.db.run("DELETE FROM tool_calls WHERE seq = ?", [seq])
+    if stored:
         hourly.rewind(tx.db)

@@ -162,7 +162,7 @@ async def test_a_completion_keeps_its_text_and_its_default_length(gate, provider
 
 
 async def test_a_long_prompt_is_never_taken_for_an_earlier_one(rig):
-    for prompt in ("word " * 5000, "word " * 10_000, ["word " * 10_000] * 2, [[5] * 20_000] * 2):
+    for prompt in ("word " * 5000, "word " * 20_000, ["word " * 10_000] * 2, [[5] * 20_000] * 2):
         assert (await post(rig, "completions", {"model": "big", "prompt": prompt, "max_tokens": 1})).status == 200
     assert all(call["cost_usd"] <= call["hold_usd"] for call in await rig.calls())
 
